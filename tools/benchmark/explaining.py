@@ -1,5 +1,7 @@
 """Time the verbs that need no launch on straight, branchy and loopy code, at one size and at eight times that."""
 
+import functools
+
 import warplens
 from tools import argument_parser
 from tools.benchmark._common import repeated, seconds
@@ -26,18 +28,19 @@ VERBS = {
 
 def microseconds_each(source, verb):
     """Return a verb's time for each instruction of a kernel that has just been read, and their number."""
-    kernel = warplens.loads(source)["k"]
-    taken = seconds(lambda: verb(kernel))
-    count = len(kernel.internal.info.code.instructions)
+    # The first try may have to compile the source again, for its types.
+    kernels = [warplens.loads(source)["k"] for _ in range(2)]
+    taken = min(seconds(functools.partial(verb, kernel)) for kernel in kernels)
+    count = len(kernels[0].internal.info.code.instructions)
     return 1e6 * taken / count, count
 
 
 def main():
     argument_parser(__doc__).parse_args()
     for shape, body in BODIES.items():
-        sources = [KERNEL.replace("BODY", body).replace("COPIES", str(copies)) for copies in (5, 60, 480)]
+        sources = [KERNEL.replace("BODY", body).replace("COPIES", str(copies)) for copies in (60, 480)]
         for name, verb in VERBS.items():
-            _, (small, few), (large, many) = (microseconds_each(source, verb) for source in sources)
+            (small, few), (large, many) = (microseconds_each(source, verb) for source in sources)
             print(f"{name:10} {shape:8} {small:4.0f} us an instruction of {few:,}, and {large:4.0f} us of {many:,}")
     large, count = repeated(80_000)
     print(f"explaining {count:,} instructions of a tiled product: {seconds(lambda: str(large.explain())):.1f} s")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from warplens import collector
 from warplens.analysis.facts import Facts
 from warplens.checks.finding import Finding
 from warplens.checks.static import carries, encodings, hazards, reuse
@@ -16,6 +17,7 @@ def _comes_from(frames: Frames, instruction: Instruction) -> bool:
     return bool(frames and instruction.frames) and str(frames[0]) == str(instruction.frames[0])
 
 
+@collector.paused()
 def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
     """Return a kernel's static findings, ordered by address."""
     instructions = facts.code.instructions

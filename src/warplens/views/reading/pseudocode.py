@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from warplens import collector
 from warplens.analysis.explanation import Analysis
 from warplens.analysis.reading.functions import SsaExit, SsaFunction
 from warplens.analysis.reading.out_edges import FunctionExit
@@ -32,7 +33,7 @@ _UNDECLARED = re.compile(r"arg[_\d]|U?[RP]\d|CC")
 def lines(analysis: Analysis) -> list[str]:
     """Return the pseudocode of a kernel and of the functions that it calls."""
     found: list[str] = []
-    with readable_expressions():
+    with collector.paused(), readable_expressions():
         for function in analysis.functions:
             found += ["", *_Body(analysis, function).lines()]
     return found[1:]

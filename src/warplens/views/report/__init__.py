@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from importlib import resources
 
+from warplens import collector
 from warplens.analysis.explanation import ExplainedInstruction
 from warplens.checks.finding import Finding
 from warplens.launch.launch import Launch
@@ -53,6 +54,7 @@ def _cut_note(shown: int, total: int, noun: str) -> str:
     return f'<p class="cut">{text}</p>' if shown < total else ""
 
 
+@collector.paused()
 def page(
     explainer: Explainer,
     findings: Sequence[Finding],
