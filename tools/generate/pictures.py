@@ -36,4 +36,5 @@ def main():
         (path := pathlib.Path(folder, "report.html")).write_text(kernel.report(*LAUNCH), encoding="utf-8")
         page.goto(path.as_uri())
         page.wait_for_selector("html[data-ready]")
+        page.click("text=Next divergence")
         page.screenshot(path=ROOT / "docs/report.png")
