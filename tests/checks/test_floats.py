@@ -1,6 +1,7 @@
 """`--floats` names the line at which a stored NaN or infinity was born, and is quiet about any other."""
 
 import functools
+import itertools
 import re
 import shlex
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 from oracle import grids
+from scipy import special
 from support import DATA, command
 
 import warplens
@@ -115,6 +117,39 @@ def test_a_warpgroup_product_overflows():
     assert (found.kind, found.source.line) == ("overflow", marked_line("floats.cu", "warpgroup_product", "multiplied"))
 
 
+@pytest.mark.parametrize("is_transposed", [0, 1])
+@pytest.mark.parametrize(
+    ("factor", "line", "count"), [(0, 2, 1), (0, 10, 0), (0, 11, 1), (0, 26, 1), (1, 5, 1), (1, 12, 1), (1, 13, 0)]
+)
+def test_an_infinity_in_shared_memory_explains_only_its_own_row_or_column(factor, line, count, is_transposed):
+    """Only the sum in row 10 and column 13 overflows, and one row of A or one column of B has an infinity."""
+    a, b = np.ones((64, 16), np.float16), np.ones((16, 16), np.float16)
+    a[10, 0] = b[13, 0] = 300
+    (a, b)[factor][line, 9] = inf
+    order = (0, 2, 3, 1) if is_transposed else (0, 2, 1, 3)
+    cores = [each.reshape(-1, 8, 2, 8).transpose(order).flatten() for each in (a, b)]
+    out = np.zeros(1024, np.float16)
+    found = module("floats.cu")[f"warpgroup_of<{is_transposed}>"].check(1, 128, [out, *cores], floats=True)
+    assert np.isinf(out).sum() == (16, 64)[factor] + count
+    assert [(each.kind, each.count) for each in found] == [("overflow", 1)] * count
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_each_element_of_a_bulk_reduction_is_judged(dtype):
+    def run(old, x, y=1):
+        arrays = np.ones((3, 1024), dtype)
+        arrays[:, 133] = arrays[:, 1000] = old, x, y
+        arrays[0, 132] = arrays[1, 1001] = inf
+        found = module("floats.cu")[f"bulk_{dtype.__name__}"].check(1, 64, [*map(np.copy, arrays)], floats=True)
+        return [(each.kind, each.thread[0], each.count) for each in found]
+
+    large = np.finfo(dtype).max
+    assert run(large, large) == [("overflow", 3, 2)]
+    assert run(inf, -inf) == [("nan", 3, 2)]
+    assert run(1, large, 2) == [("overflow", 5, 2)]
+    assert run(large, 1) == run(inf, 1) == run(1, nan) == []
+
+
 FUNCTIONS = {
     "x / y": np.divide,
     "1 / x": lambda x, y: 1 / x,
@@ -133,12 +168,10 @@ FUNCTIONS = {
 
 
 @functools.cache
-def functions(type, arch):
+def functions(type, texts):
     body = "{} x = p[0], y = p[1]; p[2] = {};"
-    lines = (
-        f'extern "C" __global__ void k{i}({type}* p) {{ {body.format(type, f)} }}' for i, f in enumerate(FUNCTIONS)
-    )
-    return warplens.loads("\n".join(lines), arch=arch, compiler="nvrtc")
+    lines = (f'extern "C" __global__ void k{i}({type}* p) {{ {body.format(type, f)} }}' for i, f in enumerate(texts))
+    return warplens.loads("\n".join(lines), arch="sm_90", compiler="nvrtc")
 
 
 @pytest.mark.parametrize("number", range(len(FUNCTIONS)), ids=list(FUNCTIONS))
@@ -155,8 +188,40 @@ def test_a_function_has_a_finding_exactly_where_numpy_has_an_exception(type, dty
         expected = [("nan" if flag == "invalid value" else "overflow", number + 1) for flag in flags[:1]]
         if text.startswith("pow") and np.isinf(y):  # C leaves the flags open for an infinite exponent.
             continue
-        found = functions(type, "sm_90")[f"k{number}"].check(1, 1, [np.array([x, y, 0], dtype)], floats=True)
+        found = functions(type, tuple(FUNCTIONS))[f"k{number}"].check(1, 1, [np.array([x, y, 0], dtype)], floats=True)
         assert [(each.kind, each.source.line) for each in found] == expected, (x, y)
+
+
+RANGES = {
+    "expm1(x)": np.expm1,
+    "exp2(x)": np.exp2,
+    "exp10(x)": special.exp10,
+    "cosh(x)": np.cosh,
+    "sinh(x)": np.sinh,
+    "asin(x)": np.arcsin,
+    "erfinv(x)": special.erfinv,
+    "erfcinv(x)": special.erfcinv,
+    "lgamma(x)": special.gammaln,
+    "tgamma(x)": special.gamma,
+    "logb(x)": lambda x: np.log2(abs(x)),
+    "rcbrt(x)": lambda x: 1 / np.cbrt(x),
+    "fmod(x, y)": np.fmod,
+    "remainder(x, y)": np.fmod,
+}
+
+
+@pytest.mark.parametrize("text", RANGES)
+@pytest.mark.parametrize(("type", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_a_function_that_tests_its_range_is_judged_by_its_arguments(type, dtype, text):
+    kernel = functions(type, tuple(RANGES))[f"k{list(RANGES).index(text)}"]
+    values = [0, 1, -1, 2, 2.5, -2.5, 1000, -1000, 1e15, inf, -inf, nan]
+    for arguments in itertools.product(values, *[[0, 2.5, inf, nan]] * ("y" in text)):
+        with np.errstate(all="ignore"):
+            result = RANGES[text](*map(dtype, arguments))
+        is_nan = np.isnan(result) and not np.isnan(arguments).any()
+        expected = ["nan"] * int(is_nan) + ["overflow"] * int(np.isinf(result) and np.isfinite(arguments).all())
+        found = kernel.check(1, 1, [np.array([*arguments, 0, 0], dtype)], floats=True)
+        assert [each.kind for each in found] == expected, arguments
 
 
 @pytest.mark.parametrize(
@@ -224,6 +289,10 @@ def test_findings_are_the_same_in_every_tier_and_for_any_number_of_threads(tier,
         "p[0] == 0 ? -INFINITY : p[1]",
         "p[1] > 0.5f ? INFINITY : p[0]",
         "p[1] * INFINITY",
+        "p[1] == floorf(p[1]) ? INFINITY : sinf(p[1])",
+        "__float_as_int(p[1]) < 0 ? 0.0 * p[0] : (double)INFINITY * exp((double)p[0])",
+        "p[1] >= 1 ? (double)INFINITY : cosh((double)p[1])",
+        "p[0] == 0 ? -INFINITY : fmodf(p[1], p[0])",
         "p[0] > 0 ? logf(p[0]) : -INFINITY",
     ],
 )

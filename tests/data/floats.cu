@@ -53,6 +53,9 @@ KERNEL(through_double, float) {
   out[I] = -sqrt(fabs((double)value) * 1e-3) / 3;
 }
 
+KERNEL(through_a_negation, float) { out[I] = -(x[I] / y[I]); }  // born
+KERNEL(through_a_magnitude, float) { out[I] = fabsf(x[I] / y[I]); }  // born
+
 __noinline__ __device__ void put(float* place, float value) { *place = value; }
 KERNEL(through_a_call, float) {
   __shared__ float tile[64];
@@ -112,6 +115,43 @@ KERNEL(warpgroup, float) {
   for (int i = I; i < 1024; i += 128) tile[i] = value;
   ((unsigned*)out)[I] = warpgroup_product(tile);
 }
+
+// A is the 64 by 16 halves of `x`, and B is the 16 by 16 of `y`, both as cores of 8 by 8. The sums are halves.
+template <int IS_TRANSPOSED>
+__global__ void warpgroup_of(__half* out, const __half* x, const __half* y) {
+  __shared__ alignas(128) __half a[1024], b[256];
+  for (int i = I; i < 1024; i += 128) a[i] = x[i];
+  for (int i = I; i < 256; i += 128) b[i] = y[i];
+  unsigned long long strides = 8ull << 16 | 16ull << 32;
+  unsigned long long left = __cvta_generic_to_shared(a) >> 4 | strides, right = __cvta_generic_to_shared(b) >> 4 | strides;
+  uint4 sums = {};
+  asm volatile("fence.proxy.async.shared::cta;");
+  __syncthreads();
+  asm volatile("wgmma.fence.sync.aligned;"
+               "wgmma.mma_async.sync.aligned.m64n16k16.f16.f16.f16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, %6, %6;"
+               "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+               : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w)
+               : "l"(left), "l"(right), "n"(IS_TRANSPOSED) : "memory");
+  ((uint4*)out)[I] = sums;
+}
+template __global__ void warpgroup_of<0>(__half*, const __half*, const __half*);
+template __global__ void warpgroup_of<1>(__half*, const __half*, const __half*);
+
+// Adds the 1024 elements of `x` to those of `out`.
+#define BULK_SUM(name, T, type) \
+  KERNEL(name, T) { \
+    __shared__ alignas(16) T tile[1024]; \
+    for (int i = I; i < 1024; i += 64) tile[i] = x[i] * y[i]; \
+    asm volatile("fence.proxy.async.shared::cta;"); \
+    __syncthreads(); \
+    if (I != 3) return; \
+    unsigned from = __cvta_generic_to_shared(tile), size = sizeof tile; \
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add" type " [%0], [%1], %2;" \
+                 "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(out), "r"(from), "r"(size) : "memory"); \
+  }
+BULK_SUM(bulk_float16, __half, ".noftz.f16")
+BULK_SUM(bulk_float32, float, ".f32")
+BULK_SUM(bulk_float64, double, ".f64")
 
 // Each of these computes 0/0 or an infinity, and none stores it.
 KERNEL(dropped_by_a_select, float) { out[I] = isnan(x[I] / y[I]) ? 0 : x[I] / y[I]; }

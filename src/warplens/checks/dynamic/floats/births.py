@@ -161,3 +161,26 @@ def on_special_return(warp: Warp, pc: int, lanes: int, layout: int) -> int:
         word = warp.worker.operands[lane]
         warp.worker.results[lane] = tags_of_result(warp, own.call_pcs[lane], lane, own.call_sites[lane], word, layout)
     return False
+
+
+@native
+@noinline
+def on_witness(warp: Warp, pc: int, lanes: int, slot: int, layout: int) -> int:
+    """Keep a value that a math function tests. The rows have its word and its tags."""
+    for lane in bits(lanes):
+        float_warp(warp).witnesses[slot * WARP_SIZE + lane] = _operand_at(warp, 0, lane, layout)
+    return False
+
+
+@native
+@noinline
+def on_out_of_range(warp: Warp, pc: int, lanes: int, site: int, layout: int, first: int, last: int) -> int:
+    """Give the tags of a math function's special result, whose operands are the witnesses in one or two slots."""
+    own = float_warp(warp)
+    for lane in bits(lanes):
+        for i in range(MOST_OPERANDS):
+            own.state.operands[i] = 0
+        own.state.operands[0] = own.witnesses[first * WARP_SIZE + lane]
+        own.state.operands[1] = own.witnesses[last * WARP_SIZE + lane] if last != first else 0
+        warp.worker.results[lane] = tags_of_result(warp, pc, lane, site, warp.worker.operands[lane], layout)
+    return False

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from warplens.analysis.cfg.flow import Flow, Meaning
+from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.dataflow.liveness import bits
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic.floats import births, memory, products
 from warplens.checks.dynamic.floats.library_code import LibraryCode, Selection
 from warplens.checks.dynamic.floats.operations import FloatOperation, float_results
-from warplens.checks.dynamic.floats.state import LINE_SHIFT, MEMORY_HAS_TAGS, TAGS, Arithmetic, FloatWarp
+from warplens.checks.dynamic.floats.range_tests import RangeResult, RangeTests, Witness
+from warplens.checks.dynamic.floats.state import LINE_SHIFT, MEMORY_HAS_TAGS, TAGS, WITNESS_SLOTS, Arithmetic, FloatWarp
 from warplens.checks.dynamic.floats.tags import Tags, can_hold_floats
 from warplens.checks.dynamic.undefined_registers import ShadowedRegisters
 from warplens.ir import ops, warp
@@ -73,19 +74,32 @@ class _Analysis:
         self.facts = facts
         self.library = LibraryCode(facts)
         self.selections: dict[int, Selection] = {}
+        self.ranges = RangeTests(self.library).results
+        witnesses = dict.fromkeys(each for result in self.ranges.values() for each in result.witnesses)
+        self.slots = {each: position % WITNESS_SLOTS for position, each in enumerate(witnesses)}
+        self.witnesses: dict[int, list[Witness]] = {}
+        for witness in witnesses:
+            self.witnesses.setdefault(witness.at, []).append(witness)
         self._lines: dict[object, int] = {}
         sources = {index: bits(result.registers) for index, result in self.library.returns.items()}
         for index, meaning in facts.semantics.items():
             if index in self.library.in_routines:
                 continue
             writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
-            if len(writes) == 1 and (selection := self.library.selection(index, writes[0])):
+            if (
+                len(writes) == 1
+                and index not in self.ranges
+                and (selection := self.library.selection(index, writes[0]))
+            ):
                 self.selections[index] = selection
             loads = (each for each in meaning.accesses if not isinstance(each, Store))
             is_source = any(each.access.space in _TAGGED_SPACES for each in loads) or index in self.selections
             is_source = is_source or any(map(products.multiplies_floats, meaning.effects))
-            if is_source or float_results(facts.code.instructions[index].form, facts.code.arch).registers:
+            words = float_results(facts.code.instructions[index].form, facts.code.arch).registers
+            if is_source or any(word.operations for word in words.values()):
                 sources[index] = facts.usages[index].writes
+        for index, result in self.ranges.items():
+            sources[index] = sources.get(index, 0) | bits([result.register])
         self.registers = ShadowedRegisters(facts, (), sources)
 
     def site(self, index: int, arithmetic: Arithmetic) -> int:
@@ -116,6 +130,9 @@ class _TaggedInstruction:
             self._effects += meaning.effects
         else:
             self._call()
+            self._keep_witnesses()
+            if transfers(meaning) and (result := analysis.ranges.get(index)):
+                self._skip_function(result)
             for effect in meaning.effects:
                 self._follow(effect)
             written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
@@ -176,11 +193,37 @@ class _TaggedInstruction:
         if selection := self._analysis.selections.get(self._index):
             is_selected = (word == selection.bits) & (tags == 0) if selection.bits else TRUE
             tags = select(is_selected, self._result(selection.operation, word, when & is_selected), tags)
+        if result := self._analysis.ranges.get(self._index):
+            tags = self._out_of_range(result, word, when, tags)
         tags = select(when, tags, self._tags.of(register_leaf(write.register)))
         tags = warp.first(tags, warp.ACTIVE) if write.register.is_uniform else tags
         is_move = before == len(self._effects) and all(isinstance(each, Write) for each in self._effects)
         is_move = is_move and all(node.op.scope is ops.LaneScope.LANE for node in walk([tags.node]))
         self._effects.append((ShadowWrite if is_move else Write)(write.register.hidden(TAGS), tags.node, TRUE.node))
+
+    def _keep_witnesses(self) -> None:
+        for witness in self._analysis.witnesses.get(self._index, ()):
+            word = witness.operand.word
+            details = self._analysis.slots[witness], witness.operand.layout
+            rows = [word, self._tags.of(word).node]
+            self._effects.append(call(births.on_witness, *details, when=self._guard, operands=rows))
+
+    def _out_of_range(self, result: RangeResult, word: Value, when: Value, tags: Value) -> Value:
+        """Add the test of a math function's result against its witnesses, and return the tags that it then has."""
+        when &= word == result.bits if result.bits else result.field.is_special(word)
+        site = self._analysis.site(self._index, Arithmetic.FUNCTION)
+        slots = [self._analysis.slots[result.witnesses[end]] for end in (0, -1)]
+        details = {"operands": [word.node], "results": 1, "tag": ("floats", len(self._effects))}
+        test = rare_call(births.on_out_of_range, site, result.field.layout, *slots, when=when, **details)
+        self._effects.append(test)
+        return select(when, Value(test.results[0], U32), tags)
+
+    def _skip_function(self, result: RangeResult) -> None:
+        """Give its tags to the constant with which a branch leaves a math function."""
+        word = register_leaf(result.register)
+        tags = self._out_of_range(result, Value(word, U32), self._guard, self._tags.of(word))
+        self._effects.append(Write(result.register.hidden(TAGS), tags.node, TRUE.node))
+        self._reads.append(result.register)
 
     def _rearrange(self, routine: Call) -> None:
         """Rearrange the tags as a routine rearranges its operands."""

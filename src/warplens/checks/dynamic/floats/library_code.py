@@ -73,7 +73,7 @@ class LibraryCode:
     """The compiler's routines and math functions in one kernel. Instructions are identified by their index."""
 
     def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+        self.facts = facts
         self.in_routines: set[int] = set()
         self.calls: dict[int, RoutineCall] = {}
         self.returns: dict[int, RoutineResult] = {}
@@ -87,25 +87,25 @@ class LibraryCode:
             elif name := _FLOAT_ROUTINE.search(function):
                 self._add_routine(range(start, end), _ROUTINES[name[1]], _SINGLE if "f32" in name[0] else _DOUBLE)
 
-    def _producers(self, index: int, register: Register | None) -> frozenset[int]:
-        return self._facts.producers.of.get(index, {}).get(register, frozenset()) if register else frozenset()
+    def producers(self, index: int, register: Register | None) -> frozenset[int]:
+        return self.facts.producers.of.get(index, {}).get(register, frozenset()) if register else frozenset()
 
-    def _writes(self, index: int) -> list[Write]:
-        meaning = self._facts.semantics.get(index)
+    def writes(self, index: int) -> list[Write]:
+        meaning = self.facts.semantics.get(index)
         return [effect for effect in meaning.effects if isinstance(effect, Write)] if meaning else []
 
     def _copied_from(self, index: int, register: Register, body: range) -> set[tuple[int, Register]]:
         """Return a read of a register, and the reads in `body` whose values have been moved to it."""
 
         def earlier(read: tuple[int, Register]) -> Iterator[tuple[int, Register]]:
-            for source in (each for each in self._producers(*read) if each in body):
-                moves = (write.value for write in self._writes(source) if write.register == read[1])
+            for source in (each for each in self.producers(*read) if each in body):
+                moves = (write.value for write in self.writes(source) if write.register == read[1])
                 yield from ((source, value.detail) for value in moves if value.op is ops.REGISTER)
 
         return reachable([(index, register)], earlier)
 
     def _calls_and_returns(self, body: range) -> tuple[list[int], list[int]]:
-        facts = self._facts
+        facts = self.facts
         entry = facts.code.instructions[body.start].address
         changes = ((index, each) for index, meaning in facts.semantics.items() for each in transfers(meaning))
         calls = [i for i, each in changes if isinstance(each, Branch) and each.is_call and each.target == entry]
@@ -131,10 +131,10 @@ class LibraryCode:
             self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, arguments))
 
     def _add_routine(self, body: range, arithmetic: Arithmetic, field: FloatField) -> None:
-        facts = self._facts
+        facts = self.facts
         calls, returns = self._calls_and_returns(body)
         reads = ((i, r) for i, by_register in facts.producers.of.items() if i not in body for r in by_register)
-        uses = [(i, r) for i, r in reads if r.file == "R" and any(each in body for each in self._producers(i, r))]
+        uses = [(i, r) for i, r in reads if r.file == "R" and any(each in body for each in self.producers(i, r))]
         tops = {r for i, r in uses if field is _SINGLE or self._is_high_word(i, r, body)}
         self.in_routines.update(body)
         self.returns |= dict.fromkeys(returns, RoutineResult(field, sorted({r for _, r in uses}), tops))
@@ -150,11 +150,11 @@ class LibraryCode:
 
         def from_caller(reads: Iterator[tuple[int, Register]]) -> set[Register]:
             copies = (copy for read in reads for copy in self._copied_from(*read, body))
-            return {r for index, r in copies if r.file == "R" and all(p not in body for p in self._producers(index, r))}
+            return {r for index, r in copies if r.file == "R" and all(p not in body for p in self.producers(index, r))}
 
-        meanings = {index: self._facts.semantics[index] for index in body if index in self._facts.semantics}
+        meanings = {index: self.facts.semantics[index] for index in body if index in self.facts.semantics}
         if field is _DOUBLE:
-            nodes = ((index, node) for index in meanings for node in walk(w.value for w in self._writes(index)))
+            nodes = ((index, node) for index in meanings for node in walk(w.value for w in self.writes(index)))
             highs = ((index, node.args[1]) for index, node in nodes if node.op is ops.PACK)
             found = from_caller((index, high.detail) for index, high in highs if high.op is ops.REGISTER)
         else:
@@ -164,14 +164,14 @@ class LibraryCode:
 
     def _operation(self, index: int) -> FloatOperation | None:
         """Return an instruction's first float operation."""
-        code = self._facts.code
+        code = self.facts.code
         words = float_results(code.instructions[index].form, code.arch).registers if index >= 0 else {}
         return next((operation for word in words.values() for operation in word.operations), None)
 
     def _arithmetic_behind(self, index: int, operand: FloatOperand) -> set[Arithmetic | None]:
         """Return what the producers of an operand compute. One on another line, or with no arithmetic, gives None."""
-        instructions = self._facts.code.instructions
-        sources = self._producers(index, operand.register)
+        instructions = self.facts.code.instructions
+        sources = self.producers(index, operand.register)
         here = (
             each if each >= 0 and instructions[each].frames == instructions[index].frames else -1 for each in sources
         )
@@ -181,7 +181,7 @@ class LibraryCode:
         """Rename an operation that is the last step of a fast division or of a math function."""
         operands = operation.operands
         if self._has_constant_infinity(index, operation):
-            varying = tuple(each for each in operands if self._constant(index, each.word) is None)
+            varying = tuple(each for each in operands if self.constant(index, each.word) is None)
             is_scaled = any(self._is_scaled(index, each) for each in varying)
             logarithm = Arithmetic.SCALED_LOGARITHM if is_scaled else Arithmetic.LOGARITHM
             names = {Arithmetic.FUSED: logarithm, Arithmetic.SUM: Arithmetic.EXPONENTIAL}
@@ -198,10 +198,10 @@ class LibraryCode:
         return operation
 
     def _values_behind(self, index: int, register: Register | None) -> list[Node]:
-        sources = self._producers(index, register)
-        return [write.value for source in sources for write in self._writes(source) if write.register == register]
+        sources = self.producers(index, register)
+        return [write.value for source in sources for write in self.writes(source) if write.register == register]
 
-    def _constant(self, index: int, word: Node) -> int | None:
+    def constant(self, index: int, word: Node) -> int | None:
         """Return the bits of a literal, or of a register that has been set to one."""
         word = _bare(word)
         reads = self._copied_from(index, word.detail, range(index)) if word.op is ops.REGISTER else ()
@@ -213,13 +213,13 @@ class LibraryCode:
         """Whether an operation makes a special result on purpose, as in `x * inf + inf`. A mask adds `-inf` instead."""
         infinities = sum(
             each.field in _INFINITIES.values()
-            and self._constant(index, each.word) == each.field.infinity
+            and self.constant(index, each.word) == each.field.infinity
             and not each.is_negated
             for each in operation.operands
         )
         if operation.arithmetic is Arithmetic.FUSED:
             return infinities == 2
-        is_of_doubles = operation.result == _DOUBLE and operation.arithmetic in (Arithmetic.SUM, Arithmetic.PRODUCT)
+        is_of_doubles = operation.result == _DOUBLE and operation.arithmetic is Arithmetic.SUM
         return is_of_doubles and infinities == 1 and len(self._recent_terms(index)) >= _POLYNOMIAL_TERMS
 
     def _is_scaled(self, index: int, operand: FloatOperand) -> bool:
@@ -241,22 +241,23 @@ class LibraryCode:
             return self._float_selection(index, value, write.when)
         if value.op is ops.CONSTANT and value.detail in _NANS and self._is_nan_of_function(index, write):
             return Selection(FloatOperation(Arithmetic.FUNCTION, _NANS[value.detail], ()), None)
-        # `pow` inverts a zero by setting the bits of its exponent, under a guard.
+        # `pow` and `rcbrt` invert a zero by setting the bits of its exponent, under a guard.
         if value.op not in (ops.XOR, ops.OR) or value.args[1].op is not ops.CONSTANT or write.when.op is ops.CONSTANT:
             return None
         if not (field := _INFINITIES.get(value.args[1].detail)):
             return None
-        is_pow = self._has_double_pow if field == _DOUBLE else self._is_after_comparison(index, write.when)
+        is_after_comparison = self._is_after_comparison(index, write.when)
+        inverts = is_after_comparison if value.op is ops.XOR else self._has_double_pow and field == _DOUBLE
         inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
-        return Selection(inversion, None) if is_pow and value.op is (ops.OR if field == _DOUBLE else ops.XOR) else None
+        return Selection(inversion, None) if inverts else None
 
     def _is_nan_of_function(self, index: int, write: Write) -> bool:
         """Whether a move of the library's NaN is on one side of a test, and follows a polynomial or a call of `pow`."""
         recent = range(max(index - _NEAR, 0), index)
         tests = [(index, write.when)] + [
-            (i, self._facts.semantics[i].guard)
+            (i, self.facts.semantics[i].guard)
             for i in recent
-            if i in self._facts.semantics and transfers(self._facts.semantics[i])
+            if i in self.facts.semantics and transfers(self.facts.semantics[i])
         ]
         is_in_function = (
             self._has_double_pow and _NANS[write.value.detail] == _DOUBLE or self._follows_polynomial(index)
@@ -268,7 +269,7 @@ class LibraryCode:
 
     def _float_selection(self, index: int, select: Node, guard: Node) -> Selection | None:
         test, other, special = select.args
-        bits = self._constant(index, special) or 0
+        bits = self.constant(index, special) or 0
         if not (field := _INFINITIES.get(bits & ~_SIGN) or _NANS.get(bits)):
             return None
         if bits not in _NANS and self._is_logarithm(index, other):
@@ -278,7 +279,7 @@ class LibraryCode:
         test = test if guard.op is ops.CONSTANT else guard
         operands = self._compared(index, test)
         # An exponential that is out of range is zero or an infinity, by the sign of its argument.
-        saturates = self._constant(index, other) == 0 and self._is_after_comparison(index, test)
+        saturates = self.constant(index, other) == 0 and self._is_after_comparison(index, test)
         is_saturation = bits in _INFINITIES and saturates and self._follows_polynomial(index)
         if not (is_saturation or operands and (bits in _NANS or self._is_range_test(index, operands))):
             return None
@@ -287,7 +288,7 @@ class LibraryCode:
     def _is_logarithm(self, index: int, value: Node, may_scale: bool = True) -> bool:
         """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps by one step with a constant."""
         registers = (node.detail for node in walk([value]) if node.op is ops.REGISTER)
-        for source in (source for register in registers for source in self._producers(index, register)):
+        for source in (source for register in registers for source in self.producers(index, register)):
             if not (operation := self._operation(source)):
                 continue
             if operation.arithmetic is Arithmetic.FUSED and self._has_constant_infinity(source, operation):
@@ -304,12 +305,12 @@ class LibraryCode:
     def _compared(self, index: int, test: Node) -> list[FloatOperand]:
         """Return the floats whose comparison decides a test, if their registers still have them."""
         predicates = [node.detail for node in walk([test]) if node.op is ops.REGISTER]
-        sources = self._producers(index, predicates[0]) if len(predicates) == 1 else ()
+        sources = self.producers(index, predicates[0]) if len(predicates) == 1 else ()
         if len(sources) != 1 or not 0 <= (source := min(sources)) < index:
             return []
         operands = compared(self._values_behind(index, predicates[0])[0])
         registers = sum({BIT[each.register] for each in operands if each.register})
-        is_kept = not any(usage.writes & registers for usage in self._facts.usages[source:index])
+        is_kept = not any(usage.writes & registers for usage in self.facts.usages[source:index])
         return operands if is_kept else []
 
     def _is_range_test(self, index: int, operands: list[FloatOperand]) -> bool:
@@ -321,7 +322,7 @@ class LibraryCode:
 
     def _recent_terms(self, index: int) -> list[FloatOperation]:
         """Return the multiply-adds that come shortly before an instruction, on its line."""
-        instructions = self._facts.code.instructions
+        instructions = self.facts.code.instructions
         earlier = range(index - 1, max(index - _FURTHEST, -1), -1)
         same_line = [each for each in earlier if instructions[each].frames == instructions[index].frames]
         recent = map(self._operation, same_line[:_POLYNOMIAL_STEPS])

@@ -98,7 +98,7 @@ def _escape(warp: Warp, pc: int, lane: int, tag: int, address: int) -> None:
 
 
 @native
-def _store(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, word: int, tags: int) -> None:
+def store_word(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, word: int, tags: int) -> None:
     """Store the tags of one word of an access. A byte that integer arithmetic has made ordinary loses its tag here."""
     target = tags_at(warp, lane, space, address)
     for byte in range(min(size, 4)):
@@ -119,7 +119,7 @@ def on_store(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
         address = full_address(warp, space, rows[lane], rows[WARP_SIZE + lane])
         for i in range((size + 3) // 4):
             tags = rows[(3 + 2 * i) * WARP_SIZE + lane]
-            _store(warp, pc, lane, space, address + 4 * i, size, rows[(2 + 2 * i) * WARP_SIZE + lane], tags)
+            store_word(warp, pc, lane, space, address + 4 * i, size, rows[(2 + 2 * i) * WARP_SIZE + lane], tags)
             any_kept |= tags if window_of(address) == Window.SHARED or window_of(address) == Window.LOCAL else 0
     if any_kept:
         _flag_cluster(warp)
@@ -139,19 +139,21 @@ def on_load(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
 
 
 @native
-def _follow_copy(state: FloatState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+def follow_copy(state: FloatState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """A unit reports a batch of loads just before the batch of stores that they feed, so the lanes of the two match."""
     worker = warp.worker
     for lane in bits(lanes):
         address = full_address(warp, space, worker.low[lane], worker.high[lane])
         source = tags_at(warp, lane, space, address)
         host = host_address(warp, lane, space, address, size, Use.LOAD)
+        if use == Use.LOAD:
+            state.sources[lane] = host
         for i in range((size + 3) // 4 if host else 0):
             if use == Use.LOAD:
                 state.copied[4 * lane + i] = bulk.read(source + 4 * i, min(size, 4)) if source else 0
             else:
                 tags = state.copied[4 * lane + i] if state.copied_lanes >> lane & 1 else 0
-                _store(warp, pc, lane, space, address + 4 * i, size, bulk.read(host + 4 * i, min(size, 4)), tags)
+                store_word(warp, pc, lane, space, address + 4 * i, size, bulk.read(host + 4 * i, min(size, 4)), tags)
     state.copied_lanes = lanes if use == Use.LOAD else 0
 
 
@@ -165,4 +167,4 @@ def on_unit_access(state: FloatState, warp: Warp, pc: int, lanes: int, space: in
                 state.chunks[state.chunk_count + lane] = worker.high[lane] << 32 | worker.low[lane]
             state.chunk_count += popcount(lanes)
     elif peek(warp.address + _FLAG, 4):
-        _follow_copy(state, warp, pc, lanes, space, size, use)
+        follow_copy(state, warp, pc, lanes, space, size, use)

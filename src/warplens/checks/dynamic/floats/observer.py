@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warplens.checks.dynamic.floats import memory
+from warplens.checks.dynamic.floats import memory, reductions
 from warplens.checks.dynamic.floats.findings import findings_in
 from warplens.checks.dynamic.floats.instrument import FloatInstrument
 from warplens.checks.dynamic.floats.state import MOST_TAGS, MOST_THREADS, Birth, FloatState
@@ -25,7 +25,11 @@ _BIRTHS_BYTES = (MOST_TAGS + 1) * MOST_THREADS * size_of(Birth)
 class FloatChecker(Observer):
     """Watches the floats of one run. Each worker has a state of its own, of which only the pages in use take memory."""
 
-    events = Events(on_unit_access=memory.on_unit_access, on_block_start=memory.start_block)
+    events = Events(
+        on_unit_access=reductions.on_unit_access,
+        before_unit_store=reductions.before_unit_store,
+        on_block_start=memory.start_block,
+    )
 
     def __init__(self, launch: Launch, instrument: FloatInstrument) -> None:
         self._launch = launch

@@ -26,6 +26,7 @@ _ARITHMETIC = {ops.FADD: Arithmetic.SUM, ops.FMUL: Arithmetic.PRODUCT, ops.FMA: 
 _FUNCTIONS = {"RCP": Arithmetic.RECIPROCAL, "RSQ": Arithmetic.RECIPROCAL_ROOT, "SQRT": Arithmetic.ROOT}
 _FUNCTIONS |= {"EX2": Arithmetic.EXPONENTIAL, "LG2": Arithmetic.LOGARITHM}
 _FORMATS = {16: HALF, 32: SINGLE, 64: DOUBLE}
+_REPACKING = frozenset({ops.REGISTER, ops.BITCAST, ops.PACK, ops.HIGH, ops.TRUNC})
 _ONLY_MOVE = frozenset({ops.SELECT, ops.FNEG, ops.FABS})
 
 
@@ -125,8 +126,13 @@ def float_results(form: Form, arch: Arch) -> FloatResults:
     effects = meaning.effects if isinstance(meaning, Semantics) else ()
     words = {e.register: FloatWord(e.value, tuple(_operations(e.value))) for e in effects if isinstance(e, Write)}
     update = next((effect.update for effect in effects if isinstance(effect, Atomic)), None)
-    has_any = any(word.operations for word in words.values())
+    has_any = any(word.operations or _only_sets_sign(word.value) for word in words.values())
     return FloatResults(words if has_any else {}, tuple(_operations(update)) if update else ())
+
+
+def _only_sets_sign(word: Node) -> bool:
+    """Whether a word is a float's negative or its magnitude. The hardware computes those as sums with zero."""
+    return {node.op for node in walk([word])} - _REPACKING in ({ops.FNEG}, {ops.FABS}, {ops.FNEG, ops.FABS})
 
 
 def _format_named_by(node: Node) -> FloatFormat | None:

@@ -1,7 +1,6 @@
 """Follow tags through the matrix products of a warp or a warpgroup.
 
-Each result is explained by its own addend, or by a special factor in its row or its column. The place of a factor that
-a warpgroup reads from shared memory is not known, so that one may explain any result.
+Each result is explained by its own addend, or by a special factor in its row or its column.
 """
 
 from collections.abc import Iterator, Sequence
@@ -102,9 +101,9 @@ def _tags_of_sums(
     count = _elements_in(layout)
     found = 0
     for position in range(count):
-        element = (index * count + count - 1 - position) % 4
-        row = lane // 4 + element // 2 * 8
-        column = PRODUCT_ROWS + lane % 4 * 2 + element % 2
+        element = index * count + count - 1 - position
+        row = lane // 4 + element % 4 // 2 * 8
+        column = PRODUCT_ROWS + element // 4 * 8 + lane % 4 * 2 + element % 2
         state.operands[0] = reading(addend, tags, _element(layout, position))
         for kind in range(2):  # A reading's tag is in its top bits, so the maximum has one if any has.
             in_lines = max(state.factors[2 * row + kind], state.factors[2 * column + kind])
@@ -172,17 +171,33 @@ def _has_special(address: int, count: int, infinities: int) -> int:
 
 
 @native
-def _note_chunks(warp: Warp, left: int, right: int) -> None:
-    """Note the factors that the product has read from shared memory. Those of A and of B are not told apart."""
+def _note_chunk(warp: Warp, address: int, first: int, position: int, is_transposed: int, layout: int) -> None:
+    """Note the factors in the chunk with a `position` in its core, whose eight lines start with `first`.
+
+    A chunk is a part of one line, but a transposed one has a 16-bit element of each.
+    """
     state = float_warp(warp).state
+    host = host_address(warp, 0, Space.GENERIC, address, bulk.CHUNK, Use.LOAD)
+    tags = memory.tags_at(warp, 0, Space.GENERIC, address)
+    size = 2 if is_transposed else 4
+    for i in range(bulk.CHUNK // size if host and tags else 0):
+        line = first + (i if is_transposed else position)
+        _note_factors(state, line, bulk.read(host + size * i, size), bulk.read(tags + size * i, size), layout)
+
+
+@native
+def _note_chunks(warp: Warp, form: int, left: int, right: int) -> None:
+    """Note the factors that the product has read from shared memory: any cores of A, and then those of B in turn."""
+    state = float_warp(warp).state
+    of_left = 0 if form & ProductForm.A_IN_REGISTERS else OperandRow.B
+    depth = 4 if form & ProductForm.SPARSE else 2
     for i in range(state.chunk_count):
-        host = host_address(warp, 0, Space.GENERIC, state.chunks[i], bulk.CHUNK, Use.LOAD)
-        tags = memory.tags_at(warp, 0, Space.GENERIC, state.chunks[i])
-        for word in range(bulk.CHUNK // 4 if host and tags else 0):
-            _note_factors(state, _ANY_LINE, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), right)
-            _note_factors(
-                state, _ANY_LINE, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), 0 if left == right else left
-            )
+        core = i // 8
+        if core < of_left:
+            _note_chunk(warp, state.chunks[i], core % 2 * 8, i % 8, form & ProductForm.A_TRANSPOSED, left)
+        else:
+            first = PRODUCT_ROWS + (core - of_left) // depth * 8
+            _note_chunk(warp, state.chunks[i], first, i % 8, form & ProductForm.B_TRANSPOSED, right)
 
 
 @native
@@ -192,6 +207,7 @@ def after_warpgroup(
     pc: int,
     lanes: int,
     site: int,
+    form: int,
     total: int,
     infinities: int,
     left: int,
@@ -210,7 +226,7 @@ def after_warpgroup(
     if is_special:
         _forget_factors(state)
         _note_rows(warp, 0, lefts, left, 0)
-        _note_chunks(warp, right if lefts else left, right)
+        _note_chunks(warp, form, left, right)
     for i in range(count):
         target = warp.address + _FIRST_TAGS + (result + i) * _TAGS_STRIDE
         source = warp.address + _FIRST_TAGS + (addend - 1 + i) * _TAGS_STRIDE
@@ -313,4 +329,4 @@ def _in_warpgroup(product: Call, shape: _Shape, site: int, tags: Tags) -> Iterat
     registers = result, addend.known + 1 if has_tags else 0, count
     yield call(before_warpgroup, form, addend, count, when=when)
     yield product
-    yield call(after_warpgroup, site, *layouts, *registers, when=when, operands=_with_tags(lefts, tags))
+    yield call(after_warpgroup, site, form, *layouts, *registers, when=when, operands=_with_tags(lefts, tags))

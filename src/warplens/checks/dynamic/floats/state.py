@@ -18,7 +18,9 @@ MOST_OPERANDS = 4
 MOST_THREADS = 1024
 MOST_CHUNKS = 2048
 PRODUCT_ROWS = 16
-FACTOR_LINES = PRODUCT_ROWS + 8 + 1
+KEPT_CHUNKS = 2 * WARP_SIZE
+WITNESS_SLOTS = 16
+FACTOR_LINES = PRODUCT_ROWS + 256 + 1
 """A product's rows of A, then its columns of B, and last a line for the factors whose place is not known."""
 SPECIAL_BYTE = 0x7C
 """These bits are set in the top byte of a special float, whatever its format is."""
@@ -102,7 +104,9 @@ class FloatState(Record):
     `keys` has the line and the outcome that each tag stands for, and `latest` the thread of its last birth. `births`
     has a record for each tag and thread. The other arrays serve one instruction: `copied` has the tags that a bulk
     copy has read, `chunks` the addresses that a matrix product has read, and `addends` its accumulators as they were.
-    `factors` has an infinity and a NaN for each of a product's lines.
+    `factors` has an infinity and a NaN for each of a product's lines. `sources` has the host addresses that a bulk
+    copy has read. Bulk reductions have `reduced` so many chunks, of which `replaced` has the latest as they were, and
+    the `pc` of the last `reduction` counts from 1.
     """
 
     steps: int
@@ -111,23 +115,29 @@ class FloatState(Record):
     births: Array[Birth]
     copied_lanes: int
     chunk_count: int
+    reduction: int
+    reduced: int
     keys: Annotated[Array[int], MOST_TAGS + 1]
     latest: Annotated[Array[int], MOST_TAGS + 1]
     escapes: Annotated[Array[Escape], MOST_TAGS + 1]
     operands: Annotated[Array[int], MOST_OPERANDS]
     factors: Annotated[Array[int], 2 * FACTOR_LINES]
     copied: Annotated[Words, 4 * WARP_SIZE]
+    sources: Annotated[Array[int], WARP_SIZE]
+    replaced_at: Annotated[Array[int], KEPT_CHUNKS]
+    replaced: Annotated[Words, 4 * KEPT_CHUNKS]
     chunks: Annotated[Array[int], MOST_CHUNKS]
     addends: Annotated[Words, FILE_SIZES["R"] * WARP_SIZE]
 
 
 class FloatWarp(Record):
-    """A warp's scratch space. It has each lane's call of one of the compiler's routines, and its stack's tags."""
+    """A warp's scratch space. It has each lane's call of a compiler's routine, its witnesses and its stack's tags."""
 
     state: FloatState
     call_pcs: Annotated[Array[int], WARP_SIZE]
     call_sites: Annotated[Array[int], WARP_SIZE]
     call_counts: Annotated[Array[int], WARP_SIZE]
+    witnesses: Annotated[Array[int], WITNESS_SLOTS * WARP_SIZE]
     arguments: Annotated[Words, 2 * MOST_OPERANDS * WARP_SIZE]
     stack_tags: Annotated[Words, 0]
 
