@@ -168,10 +168,10 @@ FUNCTIONS = {
 
 
 @functools.cache
-def functions(type, texts):
+def functions(type, texts, arch="sm_90"):
     body = "{} x = p[0], y = p[1]; p[2] = {};"
     lines = (f'extern "C" __global__ void k{i}({type}* p) {{ {body.format(type, f)} }}' for i, f in enumerate(texts))
-    return warplens.loads("\n".join(lines), arch="sm_90", compiler="nvrtc")
+    return warplens.loads("\n".join(lines), arch=arch, compiler="nvrtc")
 
 
 @pytest.mark.parametrize("number", range(len(FUNCTIONS)), ids=list(FUNCTIONS))
@@ -205,6 +205,7 @@ RANGES = {
     "tgamma(x)": special.gamma,
     "logb(x)": lambda x: np.log2(abs(x)),
     "rcbrt(x)": lambda x: 1 / np.cbrt(x),
+    "pow(x, 1 + y * y)": lambda x, y: x ** (1 + y * y),
     "fmod(x, y)": np.fmod,
     "remainder(x, y)": np.fmod,
 }
@@ -212,8 +213,9 @@ RANGES = {
 
 @pytest.mark.parametrize("text", RANGES)
 @pytest.mark.parametrize(("type", "dtype"), [("float", np.float32), ("double", np.float64)])
-def test_a_function_that_tests_its_range_is_judged_by_its_arguments(type, dtype, text):
-    kernel = functions(type, tuple(RANGES))[f"k{list(RANGES).index(text)}"]
+@pytest.mark.parametrize("arch", ["sm_90", "sm_120"])
+def test_a_function_that_tests_its_range_is_judged_by_its_arguments(arch, type, dtype, text):
+    kernel = functions(type, tuple(RANGES), arch)[f"k{list(RANGES).index(text)}"]
     values = [0, 1, -1, 2, 2.5, -2.5, 1000, -1000, 1e15, inf, -inf, nan]
     for arguments in itertools.product(values, *[[0, 2.5, inf, nan]] * ("y" in text)):
         with np.errstate(all="ignore"):

@@ -23,7 +23,7 @@ _DOUBLE_NAN = 0xFFF80000
 _SIGN = 1 << 31
 _FIELDS = {field.infinity | sign: field for field in (_SINGLE, _DOUBLE) for sign in (0, _SIGN)}
 _FIELDS |= {SINGLE.nan: _SINGLE, _DOUBLE_NAN: _DOUBLE}
-_SMALLEST_NORMALS = {_SINGLE: 0x800000, _DOUBLE: 0xFFFFF}
+_LARGEST_SUBNORMALS = {_SINGLE: 0x7FFFFF, _DOUBLE: 0xFFFFF}
 _LARGEST_SINGLE, _LARGEST_DOUBLE = _SINGLE.infinity - 1, _DOUBLE.infinity - 1
 _ONE = F64.encode(1.0) >> 32
 _SINH_LIMIT, _GAMMA_LIMIT = F64.encode(710.4758600739439) >> 32, F64.encode(171.6243769563027) >> 32
@@ -67,7 +67,7 @@ class RangeTests:
     def _at_branch(self, index: int) -> Iterator[RangeResult]:
         """Yield a constant that is set just before a branch skips the rest of its function."""
         guard = self._facts.semantics[index].guard
-        for source in self._near(index) if guard.op is not ops.CONSTANT else ():
+        for source in reversed(self._near(index)) if guard.op is not ops.CONSTANT else ():
             for write in self._library.writes(source) if source < index else ():
                 is_constant = write.value.op is ops.CONSTANT and write.when.op is ops.CONSTANT
                 if is_constant and not any(write.register == w.register for w in self._writes_in(source + 1, index)):
@@ -127,39 +127,66 @@ class RangeTests:
             # The exponentials saturate by the argument's sign, and `asin` takes the root of a negative number.
             saturates = bits == _DOUBLE.infinity and other in (0, _ONE | _SIGN) and self._has_nan_test(tested)
             is_known = len(tested) == 1 and (saturates or bits == _DOUBLE_NAN and self._has_root(tested))
-        elif bits == SINGLE.nan:  # `fmodf` and `remainderf` test both of their arguments at once.
-            inner = self._source_of(at, *(write.value for write in self._library.writes(at)))
-            is_known = inner is not None and 0 in limits and self._has_limit([inner], _LARGEST_SINGLE)
-            tested += self._read_as(inner, _SINGLE) if inner is not None else ()
+        elif bits in (SINGLE.nan, _DOUBLE_NAN) and self._is_guarded_selection(index) and self._is_rounded(tested):
+            is_known = True  # `pow` has a negative base, and an exponent that is not whole.
+        elif bits == SINGLE.nan:  # `fmodf` and `remainderf` test their divisor, just after their dividend.
+            dividend = self._dividend(index, at)
+            is_known = bool(dividend) and 0 in limits
+            tested += dividend
         elif bits == _DOUBLE_NAN:  # `fmod` and `remainder` have a divisor of zero, or an infinite dividend.
             by_zero = 0 in limits and self._has_limit(self._near(at), _LARGEST_DOUBLE)
-            is_known = by_zero or field.infinity in limits and sum(map(self._is_nan_test, self._near(at))) > 1
+            of_infinity = field.infinity in limits and sum(map(self._is_nan_test, self._near(at))) > 1
+            is_known = by_zero or of_infinity or self._skips_whole_numbers(index, tested)
         elif other == _DOUBLE_NAN:  # `erfinv` and `y1` have a pole at the edge of their domains.
             is_known = bool(limits & {0, _ONE})
         elif bits != field.infinity:  # `logb` counts the leading zeros of a subnormal number, unless that is zero.
-            near = self._near(at)
+            near = self._near(at, 2 * _NEAR)
             counts = any(self._is_opcode(each, "FLO") for each in near)
-            is_known = 0 in limits and counts and self._has_limit(near, _SMALLEST_NORMALS[field])
+            is_known = 0 in limits and counts and self._has_limit(near, _LARGEST_SUBNORMALS[field])
+        elif field.infinity | _SIGN in limits:  # `erfinvf` has taken the logarithm of zero.
+            is_known = self._has_root(tested)
         else:
-            is_cosh = self._is_nan_test(at) and self._has_limit(self._near(at), _SINH_LIMIT + 1)
+            is_cosh = self._is_nan_test(at) and self._has_limit(self._near(at, 4 * _NEAR), _SINH_LIMIT)
             is_limit = field is _DOUBLE and (is_cosh or bool(limits & {_SINH_LIMIT, _GAMMA_LIMIT}))
             is_known = is_limit or self._is_pole(index, tested)
         if is_known and tested and all(each.operand.field == field for each in tested):
             yield RangeResult(register, field, None if other == _DOUBLE_NAN else bits, tested[:_MOST_WITNESSES])
 
-    def _is_pole(self, index: int, tested: tuple[Witness, ...]) -> bool:
-        """Whether a second branch skips a `sinpi` if a value is whole, as `lgamma` does for a negative argument."""
+    def _dividend(self, index: int, at: int) -> tuple[Witness, ...]:
+        """Return the float that is tested for being finite, for the comparison `at` or for an arm of a selection."""
+        arms = (
+            source
+            for _, each in self._read_as(index, _SINGLE)
+            for source in self._library.producers(index, each.register)
+        )
+        for step in (at, *arms):
+            inner = self._source_of(step, *(write.value for write in self._library.writes(step)))
+            if inner is not None and self._has_limit([inner], _LARGEST_SINGLE):
+                return self._read_as(inner, _SINGLE)
+        return ()
+
+    def _is_guarded_selection(self, index: int) -> bool:
+        return self._is_opcode(index, "FSEL") and self._facts.semantics[index].guard.op is not ops.CONSTANT
+
+    def _is_rounded(self, tested: tuple[Witness, ...]) -> bool:
+        """Whether a value is compared with a rounded one."""
         sources = (source for at, operand in tested for source in self._library.producers(at, operand.register))
-        is_rounded = len(tested) == 2 and any(self._is_opcode(source, "FRND") for source in sources)
-        skipped = range(index, min(index + 2 * _NEAR, len(self._facts.code.instructions)))
-        if not (is_rounded and self._is_opcode(index, "BRA")):
-            return False
-        follows_branch = any(self._is_opcode(each, "BRA") for each in self._near(index) if each < index)
-        return follows_branch and all(any(self._is_opcode(each, step) for each in skipped) for step in ("F2I", "FRND"))
+        return len(tested) == 2 and any(self._is_opcode(source, "FRND") for source in sources)
+
+    def _skips_whole_numbers(self, index: int, tested: tuple[Witness, ...]) -> bool:
+        """Whether the second of two branches compares a value with its rounding, as the gamma functions do."""
+        branches = [each for each in self._near(index) if each <= index and self._is_opcode(each, "BRA")]
+        return index in branches[1:] and self._is_rounded(tested)
+
+    def _is_pole(self, index: int, tested: tuple[Witness, ...]) -> bool:
+        """Whether whole numbers skip a `sinpi`, which rounds in two ways, as the negative ones do in `lgamma`."""
+        skipped = [each for each in self._near(index, 4 * _NEAR) if each > index]
+        has_sine = all(any(self._is_opcode(each, step) for each in skipped) for step in ("F2I", "FRND"))
+        return has_sine and self._skips_whole_numbers(index, tested)
 
     def _has_nan_test(self, tested: tuple[Witness, ...]) -> bool:
         return any(
-            self._is_nan_test(each) and self._compared(each)[0].register == operand.register
+            self._is_nan_test(each) and operand.register in self._facts.semantics[each].reads
             for at, operand in tested
             for each in self._near(at, 4 * _NEAR)
         )
@@ -172,15 +199,18 @@ class RangeTests:
         )
 
     def _is_nan_test(self, index: int) -> bool:
-        """Whether a double is compared with infinity, which is how the library tests for a NaN."""
-        return any(
-            each.field == _DOUBLE and each.word.op is ops.CONSTANT and each.word.detail == _DOUBLE.infinity
-            for each in self._compared(index)
+        """Whether a double is tested for being a NaN, which may be done by comparing it with infinity."""
+        is_direct = "NAN" in self._facts.code.instructions[index].form.modifiers
+        return self._is_opcode(index, "DSETP") and (
+            is_direct
+            or any(
+                each.word.op is ops.CONSTANT and each.word.detail == _DOUBLE.infinity for each in self._compared(index)
+            )
         )
 
     def _has_limit(self, indices: list[int], limit: int) -> bool:
-        """Whether any of some instructions compares a float's bits with a limit."""
-        return any(self._is_opcode(each, "ISETP") and limit in self._literals(each) for each in indices)
+        """Whether any of some instructions compares a float's bits with a limit, or with the next number."""
+        return any(self._is_opcode(each, "ISETP") and {limit, limit + 1} & self._literals(each) for each in indices)
 
     def _source_of(self, index: int, *tests: Node) -> int | None:
         """Return the instruction that sets the only predicate in some tests."""
