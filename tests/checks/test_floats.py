@@ -112,6 +112,11 @@ def test_a_math_function_that_returns_a_constant_has_a_birth(value, x, kind, opt
     assert births(x) == [(kind, 2)] and births(0.5) == births(nan) == []
 
 
+def test_an_infinite_exponent_explains_a_power_although_its_register_is_used_again():
+    kernel = functions("float", ("pow(x, y)",), "sm_80")["k0"]
+    assert [len(kernel.check(1, 1, [np.float32([2, y, 0])], floats=True)) for y in (inf, 1000)] == [0, 1]
+
+
 def test_a_warpgroup_product_overflows():
     [found] = check("warpgroup", 300, 1, threads=128)
     assert (found.kind, found.source.line) == ("overflow", marked_line("floats.cu", "warpgroup_product", "multiplied"))

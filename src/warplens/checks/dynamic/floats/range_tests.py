@@ -30,6 +30,7 @@ _SINH_LIMIT, _GAMMA_LIMIT = F64.encode(710.4758600739439) >> 32, F64.encode(171.
 _GAMMA_CLAMP, _EXPM1_CLAMP = F32.encode(41.1), F32.encode(88.72284)
 _EXPM1_HALVING = F32.encode(25.0)
 """From this exponent on, `expm1f` computes half of its result, and doubles that."""
+_POWER_LIMIT = F32.encode(152.0)
 _ROOT_OF_TWO_PI = F32.encode(2.5066282746)
 _NEAR = 16
 _MOST_WITNESSES = 2
@@ -84,6 +85,8 @@ class RangeTests:
         if value.op is ops.SELECT and value.type.floating and self._is_opcode(index, "FSEL"):
             test, *arms = value.args
             first, second = (self._arm(index, arm) for arm in arms)
+            if {first, second} == {0, _SINGLE.infinity}:
+                yield from self._saturated_power(index, write)
             yield from self._judged(index, write.register, test, second, first)
             yield from self._judged(index, write.register, test, first, second)
         elif value.op is ops.CONSTANT and write.when.op is not ops.CONSTANT:
@@ -99,6 +102,12 @@ class RangeTests:
             return self._library.constant(index, arm)
         bits = self._arm(index, arm.args[0])
         return None if bits is None else bits ^ _SIGN
+
+    def _saturated_power(self, index: int, write: Write) -> Iterator[RangeResult]:
+        """Yield the infinity that `powf` gives if the logarithm of its result is beyond a limit."""
+        at = self._source_of(index, write.when)
+        if at is not None and _POWER_LIMIT in self._literals(at) and (witnesses := self._read_as(at, _SINGLE)):
+            yield RangeResult(write.register, _SINGLE, _SINGLE.infinity, witnesses[:1])
 
     def _unclamped(self, index: int, register: Register, limit: int) -> Iterator[RangeResult]:
         """Yield the last step of a function that has clamped its argument to a limit, and so has lost an infinity."""

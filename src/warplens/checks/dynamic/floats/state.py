@@ -19,7 +19,7 @@ MOST_THREADS = 1024
 MOST_CHUNKS = 2048
 PRODUCT_ROWS = 16
 KEPT_CHUNKS = 2 * WARP_SIZE
-WITNESS_SLOTS = 16
+WITNESS_SLOTS = 32
 FACTOR_LINES = PRODUCT_ROWS + 256 + 1
 """A product's rows of A, then its columns of B, and last a line for the factors whose place is not known."""
 SPECIAL_BYTE = 0x7C
