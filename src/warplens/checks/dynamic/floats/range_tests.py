@@ -16,6 +16,7 @@ from warplens.ir.effects import Write
 from warplens.ir.nodes import Node, register_leaf, walk
 from warplens.ir.types import F32, F64
 from warplens.isa.formats import DOUBLE, SINGLE
+from warplens.isa.steps import Step
 from warplens.program.operands import Register
 
 _SINGLE, _DOUBLE = FloatField(SINGLE), FloatField(DOUBLE)
@@ -82,7 +83,7 @@ class RangeTests:
         if len(writes) != 1 or (write := writes[0]).register.file != "R":
             return
         value = write.value.args[0] if write.value.op is ops.BITCAST else write.value
-        if value.op is ops.SELECT and value.type.floating and self._is_opcode(index, "FSEL"):
+        if value.op is ops.SELECT and value.type.floating and self._is_step(index, Step.FLOAT_SELECT):
             test, *arms = value.args
             first, second = (self._arm(index, arm) for arm in arms)
             if {first, second} == {0, _SINGLE.infinity}:
@@ -93,7 +94,9 @@ class RangeTests:
             yield from self._judged(index, write.register, write.when, value.detail, None)
         elif _ROOT_OF_TWO_PI in self._literals(index):
             yield from self._unclamped(index, write.register, _GAMMA_CLAMP)
-        elif self._is_opcode(index, "FADD") and _EXPM1_HALVING in self._literals(self._source_of(index, write.when)):
+        elif self._is_step(index, Step.FLOAT_ADD) and _EXPM1_HALVING in self._literals(
+            self._source_of(index, write.when)
+        ):
             yield from self._unclamped(index, write.register, _EXPM1_CLAMP)
 
     def _arm(self, index: int, arm: Node) -> int | None:
@@ -131,7 +134,7 @@ class RangeTests:
         tested = tuple(
             Witness(at, each) for each in operands if each.register and self._library.constant(at, each.word) is None
         )
-        if not operands and self._is_opcode(at, "ISETP") and self._literals(at) <= {0, 1, 0xFFFFFFFF}:
+        if not operands and self._is_step(at, Step.COMPARE_INTEGERS) and self._literals(at) <= {0, 1, 0xFFFFFFFF}:
             tested = self._read_as(at, _DOUBLE)
             # The exponentials saturate by the argument's sign, and `asin` takes the root of a negative number.
             saturates = bits == _DOUBLE.infinity and other in (0, _ONE | _SIGN) and self._has_nan_test(tested)
@@ -150,7 +153,7 @@ class RangeTests:
             is_known = bool(limits & {0, _ONE})
         elif bits != field.infinity:  # `logb` counts the leading zeros of a subnormal number, unless that is zero.
             near = self._near(at, 2 * _NEAR)
-            counts = any(self._is_opcode(each, "FLO") for each in near)
+            counts = any(self._is_step(each, Step.FIND_HIGHEST_BIT) for each in near)
             is_known = 0 in limits and counts and self._has_limit(near, _LARGEST_SUBNORMALS[field])
         elif field.infinity | _SIGN in limits:  # `erfinvf` has taken the logarithm of zero.
             is_known = self._has_root(tested)
@@ -175,22 +178,22 @@ class RangeTests:
         return ()
 
     def _is_guarded_selection(self, index: int) -> bool:
-        return self._is_opcode(index, "FSEL") and self._facts.semantics[index].guard.op is not ops.CONSTANT
+        return self._is_step(index, Step.FLOAT_SELECT) and self._facts.semantics[index].guard.op is not ops.CONSTANT
 
     def _is_rounded(self, tested: tuple[Witness, ...]) -> bool:
         """Whether a value is compared with a rounded one."""
         sources = (source for at, operand in tested for source in self._library.producers(at, operand.register))
-        return len(tested) == 2 and any(self._is_opcode(source, "FRND") for source in sources)
+        return len(tested) == 2 and any(self._is_step(source, Step.ROUND) for source in sources)
 
     def _skips_whole_numbers(self, index: int, tested: tuple[Witness, ...]) -> bool:
         """Whether the second of two branches compares a value with its rounding, as the gamma functions do."""
-        branches = [each for each in self._near(index) if each <= index and self._is_opcode(each, "BRA")]
+        branches = [each for each in self._near(index) if each <= index and self._is_step(each, Step.BRANCH)]
         return index in branches[1:] and self._is_rounded(tested)
 
     def _is_pole(self, index: int, tested: tuple[Witness, ...]) -> bool:
         """Whether whole numbers skip a `sinpi`, which rounds in two ways, as the negative ones do in `lgamma`."""
         skipped = [each for each in self._near(index, 4 * _NEAR) if each > index]
-        has_sine = all(any(self._is_opcode(each, step) for each in skipped) for step in ("F2I", "FRND"))
+        has_sine = all(any(self._is_step(each, step) for each in skipped) for step in (Step.TO_INTEGER, Step.ROUND))
         return has_sine and self._skips_whole_numbers(index, tested)
 
     def _has_nan_test(self, tested: tuple[Witness, ...]) -> bool:
@@ -202,7 +205,7 @@ class RangeTests:
 
     def _has_root(self, tested: tuple[Witness, ...]) -> bool:
         return any(
-            self._is_opcode(each, "MUFU") and operand.register in self._facts.semantics[each].reads
+            self._is_step(each, Step.SPECIAL_FUNCTION) and operand.register in self._facts.semantics[each].reads
             for at, operand in tested
             for each in self._near(at, 8 * _NEAR)
         )
@@ -210,7 +213,7 @@ class RangeTests:
     def _is_nan_test(self, index: int) -> bool:
         """Whether a double is tested for being a NaN, which may be done by comparing it with infinity."""
         is_direct = "NAN" in self._facts.code.instructions[index].form.modifiers
-        return self._is_opcode(index, "DSETP") and (
+        return self._is_step(index, Step.COMPARE_DOUBLES) and (
             is_direct
             or any(
                 each.word.op is ops.CONSTANT and each.word.detail == _DOUBLE.infinity for each in self._compared(index)
@@ -219,7 +222,9 @@ class RangeTests:
 
     def _has_limit(self, indices: list[int], limit: int) -> bool:
         """Whether any of some instructions compares a float's bits with a limit, or with the next number."""
-        return any(self._is_opcode(each, "ISETP") and {limit, limit + 1} & self._literals(each) for each in indices)
+        return any(
+            self._is_step(each, Step.COMPARE_INTEGERS) and {limit, limit + 1} & self._literals(each) for each in indices
+        )
 
     def _source_of(self, index: int, *tests: Node) -> int | None:
         """Return the instruction that sets the only predicate in some tests."""
@@ -237,8 +242,8 @@ class RangeTests:
         around = (each for each in range(index - distance, index + distance) if each in self._facts.semantics)
         return [each for each in around if instructions[each].frames == instructions[index].frames]
 
-    def _is_opcode(self, index: int, opcode: str) -> bool:
-        return index >= 0 and self._facts.code.instructions[index].form.opcode == opcode
+    def _is_step(self, index: int, step: Step) -> bool:
+        return index >= 0 and step.is_made_by(self._facts.code.instructions[index].form)
 
     def _nodes(self, index: int) -> Iterator[Node]:
         return iter(walk(write.value for write in self._library.writes(index)))
