@@ -69,7 +69,7 @@ def test_every_tier_counts_a_random_program_as_its_trace_does(kind, seed, monkey
     memory = rng.integers(0, 64, random_programs.WORDS, np.uint32)
     launch = 2, program.block, [registers, memory, rng.integers(0, 16, threads, np.uint32), np.int32(150)]
     size = 4 * random_programs.WORDS
-    expected = traced(listing(program.text), *launch, shared_mem=size)
+    expected = traced(listing(program.text), *launch, shared_mem=size, threads=1)  # The blocks race with each other.
     assert any(reached != held for reached, held in expected.values())
     for tuning in ("interpreted", "never", "always"):
         monkeypatch.setenv("WARPLENS_TUNING", tuning)
