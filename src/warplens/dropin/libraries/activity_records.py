@@ -67,14 +67,14 @@ class Timestamps:
     def _reading(self) -> tuple[int, int]:
         """Return a timestamp with the system's time, from the quickest of a few tries."""
         tries = ((time.monotonic_ns(), self.now(), time.monotonic_ns()) for _ in range(5))
-        before, stamp, after = min(tries, key=lambda each: each[2] - each[0])
-        return stamp, (before + after) // 2
+        before, timestamp, after = min(tries, key=lambda each: each[2] - each[0])
+        return timestamp, (before + after) // 2
 
     def per_microsecond(self) -> float:
         if self.now is time.time_ns:
             return 1000
-        stamp, nanoseconds = self._reading()
-        return 1000 * (stamp - self._first[0]) / (nanoseconds - self._first[1])
+        timestamp, nanoseconds = self._reading()
+        return 1000 * (timestamp - self._first[0]) / (nanoseconds - self._first[1])
 
 
 @dataclass

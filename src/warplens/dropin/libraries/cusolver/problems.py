@@ -97,7 +97,7 @@ class Problem:
         return np.zeros(0, dtype).real.dtype if name in ("w", "s") else dtype
 
     def _has_valid_types(self) -> bool:
-        """Those of cuSOLVER's functions that have only one matrix ignore the compute type."""
+        """Return whether the arguments' data types agree. A function with only one matrix ignores the compute type."""
         codes = {name.removeprefix("datatype"): code for name, code in self._arguments.items() if "datatype" in name}
         if len(codes) > 1:
             codes["a"] = self.get("computetype", self.type)
