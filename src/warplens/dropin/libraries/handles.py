@@ -9,6 +9,7 @@ from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.datatypes import LETTERS
 from warplens.dropin.libraries.stream_handles import StreamHandle
+from warplens.dropin.libraries.versions import version_part
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.system import System
@@ -112,8 +113,7 @@ def get_version(blas: int, out: Pointer) -> None:
 
 @api("cublasGetProperty cublasLtGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    out[0] = _version_parts()[which]
+    out[0] = version_part(which, _version_parts())
 
 
 @api("cublasGetCudartVersion cublasLtGetCudartVersion", before_init=True)

@@ -3,6 +3,7 @@
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
+from warplens.dropin.libraries.versions import version_part
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
@@ -71,8 +72,7 @@ def set_option(options: Options, *values: float) -> None:
 
 @api("cusolverGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    out[0] = (C.CUSOLVER_VER_MAJOR, C.CUSOLVER_VER_MINOR, C.CUSOLVER_VER_PATCH)[which]
+    out[0] = version_part(which, (C.CUSOLVER_VER_MAJOR, C.CUSOLVER_VER_MINOR, C.CUSOLVER_VER_PATCH))
 
 
 @api("cusolverGetVersion", before_init=True)

@@ -4,6 +4,7 @@ from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
+from warplens.dropin.libraries.versions import version_part
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
@@ -103,8 +104,7 @@ def matrix_property(properties: Properties, *, call: ApiCall) -> int:
 
 @api("cusparseGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    out[0] = (C.CUSPARSE_VER_MAJOR, C.CUSPARSE_VER_MINOR, C.CUSPARSE_VER_PATCH)[which]
+    out[0] = version_part(which, (C.CUSPARSE_VER_MAJOR, C.CUSPARSE_VER_MINOR, C.CUSPARSE_VER_PATCH))
 
 
 @api("cusparseGetVersion", before_init=True)
