@@ -114,6 +114,13 @@ def test_an_index_that_overflows_far_past_a_small_array_may_have_wrapped():
     assert "of argument 0" in message and "may have wrapped at 32 bits" in message
 
 
+@pytest.mark.parametrize("element", ["short", "int", "long", "int3", "int4"])
+@pytest.mark.parametrize("index", ["i", "(unsigned)i", "i / 2"])
+def test_the_lowest_index_does_not_land_in_another_array(element, index):
+    message = message_of(f"(({element}*)q)[{index}] = {{}}; *p = *r;", np.zeros(8, np.int32), -(2**31))
+    assert "it stores" in message
+
+
 @pytest.mark.parametrize("body", ["r[-i] = 1;", "p[-i] = 1;", "q[7 + i] = 1;", "p[(long)i << 30] = 1;"])
 def test_other_bad_offsets_have_not_wrapped(body):
     assert "wrapped" not in message_of(body, np.zeros(8, np.int32), 1 + 1000 * ("<<" in body))

@@ -63,7 +63,7 @@ def traced(kernel, grid, block, arguments, **options):
 @pytest.mark.parametrize("kind", [random_programs.Program, random_programs.PhasedProgram])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_tier_counts_a_random_program_as_its_trace_does(kind, seed, monkeypatch):
-    program, rng = kind(seed), np.random.default_rng(seed)
+    program, rng = kind(seed, may_fault=False), np.random.default_rng(seed)
     threads = 2 * np.prod(program.block)
     registers = np.zeros((threads, random_programs.REGISTERS + 1), np.uint32)
     memory = rng.integers(0, 64, random_programs.WORDS, np.uint32)

@@ -16,8 +16,8 @@ SOURCES = ["SR_TID.X", "SR_TID.X", "SR_TID.Y", "SR_TID.Z", "SR_LANEID", "SR_CTAI
 class Program:
     """A listing in which R0 to R9 and P0 to P3 have data, R10 to R15 and P4 are scratch, and R20 is the thread."""
 
-    def __init__(self, seed):
-        self.random, self.labels = random.Random(seed), itertools.count()
+    def __init__(self, seed, may_fault=True):
+        self.random, self.labels, self.may_fault = random.Random(seed), itertools.count(), may_fault
         self.block = self.random.choice(BLOCKS)
         self.text = " ;\n".join([*self.prologue(), *self.statements(0, 16), *self.epilogue()]).replace(": ;", ":")
 
@@ -98,7 +98,7 @@ class Program:
         index, data = self.register(), f"R{4 * self.random.randrange(2)}" if size > 4 else self.register()
         stride, offset = size * self.random.choice([1, 1, 1, 2, 3]), size * self.random.randrange(3)
         yield f"ISETP.LT.U32.AND P4, PT, {index}, {self.random.choice([40, WORDS * 4 // stride - 4]):#x}, PT"
-        guard = "@P4 " if self.random.random() < 0.97 else ""
+        guard = "@P4 " if self.random.random() < 0.97 or not self.may_fault else ""
         if self.random.random() < 0.5:
             yield f"{self.random.choice([guard, ''])}IMAD.WIDE R10, {index}, {stride:#x}, c[0x0][0x218]"
             place, load, store = f"[R10.64+{offset:#x}]", f"LDG.E{width}", f"STG.E{width}"
@@ -133,8 +133,8 @@ class PhasedProgram(Program):
     R0 to R3 hold only indices. The clock is read at the end, and shows how many instructions have been counted.
     """
 
-    def __init__(self, seed):
-        self.random, self.labels = random.Random(seed), itertools.count()
+    def __init__(self, seed, may_fault=True):
+        self.random, self.labels, self.may_fault = random.Random(seed), itertools.count(), may_fault
         self.block = self.random.choice([96, 128, 288, 1024, (16, 6), (8, 4, 4), (32, 3), (16, 17), (48, 2)])
         phases = [line for _ in range(5) for line in self.phase()]
         lines = [*self.prologue(), *phases, "CS2R.32 R0, SR_CLOCKLO", "BAR.SYNC 0x0", *self.epilogue()]
@@ -185,7 +185,7 @@ class PhasedProgram(Program):
         size, width = self.random.choice([(4, "")] * 3 + [(1, ".U8"), (8, ".64"), (16, ".128")])
         index, data = self.index(), "R4" if size > 4 else self.register()
         yield f"ISETP.LT.U32.AND P4, PT, {index}, {self.random.choice([90, *[WORDS * 4 // size - 1] * 3]):#x}, PT"
-        guard = "@P4 " if self.random.random() < 0.95 else ""
+        guard = "@P4 " if self.random.random() < 0.95 or not self.may_fault else ""
         if self.random.random() < 0.5:
             yield f"{guard}IMAD.WIDE R10, {index}, {size:#x}, c[0x0][0x218]"
             place, load, store = "[R10.64]", f"LDG.E{width}", f"STG.E{width}"

@@ -20,12 +20,11 @@ from warplens.launch.memory.definedness import Definedness
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at
-from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
+from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, WINDOW_COUNT, Window
 from warplens.program.module import KernelInfo
 from warplens.program.types import Pointer, Scalar, Struct, Type
 from warplens.readers import saved_launch
 
-_MOST_WINDOWS = 1 << 18
 _SHAPE = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
 
 
@@ -72,7 +71,7 @@ class SavedLaunch(NamedTuple):
 def _window_start(address: int) -> int:
     """Check that an address from a file is the start of a window that a buffer may have."""
     window, offset = divmod(address, 1 << WINDOW_BITS)
-    if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
+    if offset or not Window.FIRST_BUFFER <= window < WINDOW_COUNT:
         raise ValueError(f"no buffer can be at {address:#x}")
     return address
 
@@ -94,7 +93,7 @@ def _module_addresses(manifest: dict[str, Any]) -> dict[int, int]:
     If the file gives no address, the data stays in the window that it is read into. A GPU's allocations may lie in
     those windows, so for a launch from a GPU the data moves above every address that a GPU uses.
     """
-    past = _MOST_WINDOWS // 2 << WINDOW_BITS if "gpu" in manifest else 0
+    past = WINDOW_COUNT // 2 << WINDOW_BITS if "gpu" in manifest else 0
     addresses = {int(window): past + window.address for window in MODULE_WINDOWS}
     return addresses | {Window[name.upper()]: _window_start(at) for name, at in manifest.get("module", {}).items()}
 
@@ -198,7 +197,7 @@ def _buffers(stored: StoredLaunch, memory: ModuleMemory) -> list[Buffer]:
         for each in entries
     ]
     for place in () if "gpu" in manifest else places:
-        if not 0 < place.address < _MOST_WINDOWS << WINDOW_BITS:
+        if not 0 < place.address < WINDOW_COUNT << WINDOW_BITS:
             raise ValueError(f"no buffer can be at {place.address:#x}")
     buffers = buffers_at(places)
     for number, buffer in enumerate(buffers):

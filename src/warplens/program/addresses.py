@@ -1,8 +1,8 @@
 """The device's address space.
 
 An address is a window number in the high word and an offset in the low word. Each buffer has its own window, so a
-program gets the same addresses in every run, and no overrun lands in a neighbour. Before Volta, an address whose high
-word is zero has the window number in its top byte instead.
+program gets the same addresses in every run, and no 32-bit index reaches a neighbour. Before Volta, an address whose
+high word is zero has the window number in its top byte instead.
 """
 
 from enum import IntEnum
@@ -32,6 +32,7 @@ MODULE_WINDOWS = (Window.USER_CONSTANTS, Window.ZEROED_DATA, Window.INITIAL_DATA
 """The windows of a module's data when it is first read. The data moves to windows of its own before a launch."""
 
 WINDOW_BITS = 32
+WINDOW_COUNT = 1 << 18
 NARROW_WINDOW_BITS = 24
 NARROW_MASK = (1 << NARROW_WINDOW_BITS) - 1
 

@@ -3,7 +3,6 @@
 Memory that the host can access is mapped at its device address. Other memory gets addresses that no host pointer has.
 """
 
-import collections
 import itertools
 import os
 from dataclasses import dataclass, field
@@ -20,15 +19,16 @@ from warplens.dropin.checking.leaks import LeakTracker
 from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.model import pages
-from warplens.dropin.model.page_tables import WINDOWS, DevicePageTable
+from warplens.dropin.model.page_tables import DevicePageTable
 from warplens.dropin.status import Failure, Status, require
 from warplens.launch.memory.address_space import ALLOCATION_GRANULE, Buffer, Bytes, MappedPart
 from warplens.launch.memory.definedness import Definedness
-from warplens.program.addresses import WINDOW_BITS
+from warplens.launch.memory.window_pool import WindowPool, windows_for
+from warplens.program.addresses import WINDOW_BITS, WINDOW_COUNT
 
 DEVICE_BYTES = 16 << 30
 _SHARED_WINDOWS = range(0x100, 0x5000)
-_DEVICE_WINDOWS = range(0x8001, WINDOWS)
+_DEVICE_WINDOWS = range(0x8001, WINDOW_COUNT)
 _WIDEST_ALIGNMENT = 256
 _SCANNED_BYTES = 1024  # An allocation up to this size may be a structure that holds pointers.
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
@@ -144,35 +144,8 @@ class ResolvedRange(NamedTuple):
     allocation: Allocation | None
 
 
-class _Windows:
-    """Hands out runs of consecutive windows from a range of window numbers."""
-
-    def __init__(self, numbers: range) -> None:
-        self._next = numbers.start
-        self._end = numbers.stop
-        self._freed = collections.defaultdict[int, collections.deque[int]](collections.deque)
-
-    def acquire(self, count: int) -> int:
-        freed = self._freed[count]
-        is_full = self._next + count > self._end
-        if len(freed) > _QUARANTINE or is_full and freed:
-            return freed.popleft()
-        if is_full:
-            raise Failure(Status.OUT_OF_MEMORY, "there are too many allocations")
-        self._next += count
-        return self._next - count
-
-    def release(self, first: int, count: int) -> None:
-        self._freed[count].append(first)
-
-
-def _windows_of(size: int) -> int:
-    """Return the number of windows that an allocation takes, including the empty one that follows it."""
-    return (size >> WINDOW_BITS) + 2
-
-
 def _windows_taken(allocation: Allocation) -> int:
-    return _windows_of(allocation.address % (1 << WINDOW_BITS) + allocation.backing.size)
+    return windows_for(allocation.address % (1 << WINDOW_BITS) + allocation.backing.size)
 
 
 class MemoryManager:
@@ -191,8 +164,8 @@ class MemoryManager:
         self.leaks = LeakTracker() if is_checked else None
         self._is_strict = is_strict
         self._numbers = itertools.count(1)
-        self._shared_windows = _Windows(_SHARED_WINDOWS)
-        self._device_windows = _Windows(_DEVICE_WINDOWS)
+        self._shared_windows = WindowPool(_SHARED_WINDOWS, _QUARANTINE)
+        self._device_windows = WindowPool(_DEVICE_WINDOWS, _QUARANTINE)
         self._by_window: dict[int, Allocation] = {}
         self._registered: set[Allocation] = set()
 
@@ -252,9 +225,11 @@ class MemoryManager:
         return allocation
 
     def _new_address(self, size: int, kind: AllocationKind) -> int:
-        return self._windows_for(kind).acquire(_windows_of(size)) << WINDOW_BITS
+        if (window := self._pool_for(kind).acquire(windows_for(size))) is None:
+            raise Failure(Status.OUT_OF_MEMORY, "there are too many allocations")
+        return window << WINDOW_BITS
 
-    def _windows_for(self, kind: AllocationKind) -> _Windows:
+    def _pool_for(self, kind: AllocationKind) -> WindowPool:
         return self._shared_windows if kind in _AT_HOST_ADDRESS else self._device_windows
 
     def index(self, allocation: Allocation) -> Allocation:
@@ -314,7 +289,7 @@ class MemoryManager:
         count = _windows_taken(allocation)
         for window in range(first, first + count - 1):
             del self._by_window[window]
-        self._windows_for(allocation.kind).release(first, count)
+        self._pool_for(allocation.kind).release(first, count)
         self._registered.discard(allocation)
         if self.leaks:
             self.leaks.note_free(allocation)

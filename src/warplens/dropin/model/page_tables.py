@@ -8,9 +8,8 @@ import numpy as np
 from warplens.launch.memory.address_space import Buffer, PageTable, set_ranges, zeros
 from warplens.launch.memory.late_buffers import LateBuffers
 from warplens.launch.memory.segments import Segments
-from warplens.program.addresses import WINDOW_BITS
+from warplens.program.addresses import WINDOW_BITS, WINDOW_COUNT
 
-WINDOWS = 0x40000
 _NOTHING = zeros(0)
 
 
@@ -18,7 +17,7 @@ class PageTableCopy:
     """One copy of a device's page table. Each running launch needs its own, since it fills in the first windows."""
 
     def __init__(self, segments: Segments) -> None:
-        self.page_table = PageTable(np.zeros((WINDOWS, 2), np.int64), segments)
+        self.page_table = PageTable(np.zeros((WINDOW_COUNT, 2), np.int64), segments)
         self.in_use = False
         self.kept_alive: list[object] = []
         """Buffers that were freed during a launch. They are kept until it ends, as it may be accessing them."""

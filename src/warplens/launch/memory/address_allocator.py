@@ -4,22 +4,22 @@ A kernel may store a pointer for a later launch, perhaps of another module. So a
 address for as long as it exists, and nothing else gets that address meanwhile.
 """
 
-import heapq
 import os
 import threading
 import weakref
 from collections.abc import Hashable
 
-from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.errors import InputError
+from warplens.launch.memory.window_pool import WindowPool, windows_for
+from warplens.program.addresses import WINDOW_BITS, WINDOW_COUNT, Window
 
 
 class AddressAllocator:
-    """Hands out windows of the address space in pairs, so that an empty window follows each allocation."""
+    """Gives addresses to objects, and takes them back when their owners are collected."""
 
     def __init__(self) -> None:
         self._windows: dict[Hashable, int] = {}
-        self._free: list[int] = []
-        self._end = int(Window.FIRST_BUFFER)
+        self._pool = WindowPool(range(Window.FIRST_BUFFER, WINDOW_COUNT))
         self._lock = threading.RLock()  # The collector may release a window while one is being taken.
         lock = self._lock
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -32,14 +32,13 @@ class AddressAllocator:
         with self._lock:
             window = self._windows.get(key)
             if window is None:
-                pairs = (size >> WINDOW_BITS + 1) + 1 + (size >> WINDOW_BITS & 1)
-                if pairs == 1 and self._free:
-                    window = heapq.heappop(self._free)
-                else:
-                    window = self._end
-                    self._end = self._end + 2 * pairs
+                count = windows_for(size)
+                if (window := self._pool.acquire(count)) is None:
+                    raise InputError(
+                        f"kernels have been given {len(self._windows):,} arrays, which is too many"
+                    )
                 self._windows[key] = window
-                weakref.finalize(owner, self._release, key, range(window, window + 2 * pairs, 2)).atexit = False
+                weakref.finalize(owner, self._release, key, count).atexit = False
         return window << WINDOW_BITS
 
     def holds(self, address: int) -> bool:
@@ -47,11 +46,9 @@ class AddressAllocator:
         with self._lock:
             return address >> WINDOW_BITS in list(self._windows.values())
 
-    def _release(self, key: Hashable, windows: range) -> None:
+    def _release(self, key: Hashable, count: int) -> None:
         with self._lock:
-            del self._windows[key]
-            for window in windows:
-                heapq.heappush(self._free, window)
+            self._pool.release(self._windows.pop(key), count)
 
 
 ADDRESSES = AddressAllocator()
