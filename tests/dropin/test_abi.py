@@ -14,14 +14,7 @@ from warplens.dropin.abi import flags, libraries
 from warplens.dropin.loading import machine_code
 from warplens.dropin.model.streams import Stream
 
-for _symbol in (
-    "cublasCreate",
-    "cufftCreate",
-    "cusolverDnCreate",
-    "cusparseCreate",
-    "curandGenerate",
-    "cuptiSubscribe",
-):
+for _symbol in {abi.library_of(symbol).name: symbol for symbol in abi.FUNCTIONS}.values():
     interfaces.define_for(_symbol)
 
 

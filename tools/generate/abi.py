@@ -1,7 +1,8 @@
 """Write what the headers of CUDA and its libraries declare into `src/warplens/dropin/abi/declarations.json`.
 
     uv run --with libclang --with nvidia-cublas --with nvidia-cufft --with nvidia-cuda-cupti \\
-        --with nvidia-cusolver --with nvidia-cusparse --with nvidia-curand python -m tools generate abi
+        --with nvidia-cusolver --with nvidia-cusparse --with nvidia-curand --with nvidia-nvml-dev \\
+        python -m tools generate abi
 
 `warplens.dropin.abi` describes the file.
 """
@@ -27,7 +28,7 @@ SIGNED = {TypeKind.SCHAR, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.
 UNSIGNED = {TypeKind.BOOL, TypeKind.UCHAR, TypeKind.USHORT, TypeKind.UINT, TypeKind.ULONG, TypeKind.ULONGLONG}
 POINTER_TYPE = re.compile(r"PFN_(cu\w+?)_v(\d{4,5})(_pt..)?")
 # The driver's header comes first, so that the runtime's `cudaError` takes the place of its namesake there.
-PUBLIC = "#include <cuda.h>\n"
+PUBLIC = "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <cuda.h>\n"
 PUBLIC += "".join(f"#include <{header}>\n" for library in libraries.ALL for header in library.headers)
 FURTHER_STRUCTURES = {name for library in libraries.ALL for name in library.structures}
 UNUSED_CONSTANT = re.compile("|".join(library.unused_constants for library in libraries.ALL))
@@ -211,7 +212,7 @@ def main():
     found.read(f'{PUBLIC} extern "C" {{ {generated_code_prototypes(found)} {PROFILER} }}')
     versions = found.name_versions()
     defining = "".join(found.header(header) for library in libraries.ALL for header in library.macro_headers)
-    macros = re.findall(r"#define (CU\w+|cuda[A-Z]\w+) +(0x[0-9a-fA-F]+|\d+)\b", defining)
+    macros = re.findall(r"#define (CU\w+|NVML_\w+|cuda[A-Z]\w+) +(0x[0-9a-fA-F]+|\d+)\b", defining)
     found.constants |= {name: int(value, 0) for name, value in macros}
     renamed = re.findall(r"#define (cu\w+) +(?:__CUDA_API_PT..\()?(cu\w+)", defining)
     runtime = nvrtc.with_name("libcudart.so.13")

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from warplens.checks import suppression
-from warplens.dropin import abi, gpu_choice, pytorch
+from warplens.dropin import abi, gpu_choice, pytorch, smi
 from warplens.dropin.loading import forwarder
 from warplens.dropin.session import Autotuning, Settings
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
-SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES)
+SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES, abi.NVML)
 
 
 def _joined(separator: str, *parts: str | None) -> str:
@@ -20,7 +20,7 @@ def _joined(separator: str, *parts: str | None) -> str:
 
 
 def _for_builds(folder: str) -> dict[str, str]:
-    """Return the variables that make builds link with the session's libraries, and use the wheel's nvcc if need be."""
+    """Return the variables that make builds link with the session's libraries."""
     old = os.environ.get
     variables = {
         "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
@@ -28,9 +28,15 @@ def _for_builds(folder: str) -> dict[str, str]:
         "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
     }
     if toolkit := tools.spare_toolkit():
-        variables["PATH"] = _joined(os.pathsep, *os.get_exec_path(), str(toolkit / "bin"))
         variables["LIBRARY_PATH"] += f"{os.pathsep}{toolkit / 'lib'}"
     return variables
+
+
+def _search_path(folder: str) -> str:
+    """Return `PATH` with the session's `nvidia-smi` first, and the wheel's nvcc last if there is no other."""
+    toolkit = tools.spare_toolkit()
+    own = smi.install(Path(folder))
+    return _joined(os.pathsep, str(own), *os.get_exec_path(), str(toolkit / "bin") if toolkit else None)
 
 
 def with_usual_autotuning(settings: Settings) -> Settings:
@@ -69,6 +75,7 @@ def prepare(settings: Settings) -> dict[str, str]:
             "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),
             # Preloading wins over a path that is built into a program, and bare names let the folder's have spaces.
             "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
+            "PATH": _search_path(folder),
             "TRITON_LIBCUDA_PATH": folder,
         }
     )

@@ -73,6 +73,10 @@ class Settings:
         self.log.touch()
         Path(self.folder, _SETTINGS_FILE).write_text(self.environment()[VARIABLE])
 
+    @classmethod
+    def read(cls, folder: Path) -> "Settings":
+        return cls(**json.loads((folder / _SETTINGS_FILE).read_text()))
+
     def append(self, **entry: object) -> None:
         """Append an entry to the log, if that still exists. One write keeps lines from different processes apart."""
         with contextlib.suppress(OSError), self.log.open("ab", buffering=0) as file:
@@ -101,7 +105,7 @@ def settings() -> Settings:
     if VARIABLE in os.environ:
         return settings_in_environment()
     library, _ = objects.file_at(objects.address_of(_DRIVER, "cuInit"))
-    return Settings(**json.loads(Path(library).with_name(_SETTINGS_FILE).read_text()))
+    return Settings.read(Path(library).parent)
 
 
 def unfinished_processes(entries: Iterable[dict[str, Any]]) -> set[int]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from warplens.dropin.abi.libraries import DRIVER as DRIVER
 from warplens.dropin.abi.libraries import LIBRARIES as LIBRARIES
+from warplens.dropin.abi.libraries import NVML as NVML
 from warplens.dropin.abi.libraries import RUNTIME as RUNTIME
 from warplens.dropin.abi.libraries import library_of as library_of
 

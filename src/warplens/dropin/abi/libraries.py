@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 DRIVER = "libcuda.so.1"
 RUNTIME = "libcudart.so.13"
+NVML = "libnvidia-ml.so.1"
 LIBRARIES = "libwarplens.so.1"
 """This one file exports the functions of all stand-ins, and is loaded ahead of NVIDIA's libraries."""
 
@@ -29,10 +30,12 @@ class Library(NamedTuple):
     """The structures that it needs although no function's declaration names them."""
     unused_constants: str = "(?!)"
     """A regular expression for the constants that the generator leaves out, of headers that have thousands."""
+    is_for_queries: bool = False
+    """Whether it gives the GPU no work, so that a function which is not supported needs no message."""
 
     @property
     def is_stand_in(self) -> bool:
-        return self.soname == LIBRARIES
+        return bool(self.modules)
 
 
 ALL = (
@@ -102,6 +105,24 @@ ALL = (
             "CUDA_ERROR_NOT_SUPPORTED": "CURAND_STATUS_TYPE_ERROR",
         },
         failure_status="CURAND_STATUS_LAUNCH_FAILURE",
+    ),
+    Library(
+        "NVML",
+        "nvml",
+        NVML,
+        headers=("nvml.h",),
+        macro_headers=("nvml.h",),
+        modules=("nvml",),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "NVML_ERROR_INVALID_ARGUMENT",
+            "CUDA_ERROR_INVALID_HANDLE": "NVML_ERROR_INVALID_ARGUMENT",
+            "CUDA_ERROR_NOT_INITIALIZED": "NVML_ERROR_UNINITIALIZED",
+            "CUDA_ERROR_NOT_FOUND": "NVML_ERROR_NOT_FOUND",
+            "CUDA_ERROR_NOT_SUPPORTED": "NVML_ERROR_NOT_SUPPORTED",
+        },
+        failure_status="NVML_ERROR_UNKNOWN",
+        unused_constants="NVML_(?!SUCCESS|ERROR_|API_|BRAND_|CLOCK_|COMPUTEMODE_|DEVICE_ARCH_|GPU_FABRIC_STATE_|P2P_)",
+        is_for_queries=True,
     ),
     Library(
         "CUPTI",

@@ -1,12 +1,12 @@
 """Enumerate the devices, query their attributes, and manage peer access."""
 
-import re
 from typing import Any
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.marshalling import clear, write_struct, write_text
+from warplens.dropin.model import cards
 from warplens.dropin.model.attributes import IMAGE_SIZES, PREFIX
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.memory import DEVICE_BYTES
@@ -88,7 +88,7 @@ def properties(record: Record, device: Device) -> None:
     for field in record.declared:
         if _squeezed(field) in values:
             setattr(record, field, values[_squeezed(field)])
-    write_struct(record.uuid, device.uuid)
+    write_struct(record.uuid, device.card.uuid)
 
 
 @api("cuDeviceGetName")
@@ -98,19 +98,19 @@ def name(address: int, capacity: int, device: Device) -> None:
 
 @api("cuDeviceGetPCIBusId cudaDeviceGetPCIBusId")
 def bus(address: int, capacity: int, device: Device) -> None:
-    require(write_text(address, capacity, device.bus) == len(device.bus))
+    require(write_text(address, capacity, device.card.bus()) == len(device.card.bus()))
 
 
 @api("cuDeviceGetByPCIBusId cudaDeviceGetByPCIBusId")
 def by_bus(out: Pointer, text: bytes, *, system: System) -> None:
-    numbers = re.findall(rb"(?:^|:)([0-9a-fA-F]+):0+(?:\.0)?$", text)
-    require(numbers)
-    out[0] = system.device(int(numbers[0], 16)).ordinal
+    card = cards.at_bus(text.decode(errors="replace"))
+    require(card)
+    out[0] = system.device(next((device.ordinal for device in system.devices if device.card == card), -1)).ordinal
 
 
 @api("cuDeviceGetUuid")
 def uuid(record: Record, device: Device) -> None:
-    write_struct(record, device.uuid)
+    write_struct(record, device.card.uuid)
 
 
 @api("cuDeviceTotalMem")

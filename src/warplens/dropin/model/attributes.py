@@ -47,7 +47,7 @@ IMAGE_SIZES = {
 ALTERNATE_VOLUME_SIZES = {"WIDTH": 8192, "HEIGHT": 8192, "DEPTH": 32768}
 
 
-def attributes(arch: Arch, gpu: Gpu | None, ordinal: int) -> dict[int, int]:
+def attributes(arch: Arch, gpu: Gpu | None) -> dict[int, int]:
     """Return a device's attributes by their numbers. An attribute that is left out is zero."""
     sm = arch.multiprocessor
     named = {
@@ -86,7 +86,6 @@ def attributes(arch: Arch, gpu: Gpu | None, ordinal: int) -> dict[int, int]:
         "TEXTURE_PITCH_ALIGNMENT": PITCH_ALIGNMENT,
         "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
         "NUMA_ID": -1,
-        "PCI_BUS_ID": ordinal,
     }
     if gpu:
         named["MULTIPROCESSOR_COUNT"] = int(gpu.parameters["multiprocessors"])

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from warplens.dropin.abi import C
 from warplens.dropin.model.attributes import attributes
+from warplens.dropin.model.cards import Card, device_name
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.launch_contexts import LaunchContextPool
 from warplens.dropin.model.memory import MemoryManager
@@ -54,10 +55,9 @@ class Device:
         self.arch = arch
         self.memory = memory
         self.timeline = timeline
-        self.name = f"warplens {arch}"
-        self.uuid = f"warplens-device{ordinal:x}".encode()
-        self.bus = f"0000:{ordinal:02x}:00.0"
-        self.attributes = attributes(arch, gpu, ordinal)
+        self.name = device_name(arch)
+        self.attributes = attributes(arch, gpu)
+        self.assign(Card(ordinal))
         self.heap = Heap(is_followed=memory.is_checked)
         self.textures = Textures()
         self.launch_contexts = LaunchContextPool(memory.page_tables[ordinal], timeline.lock)
@@ -67,6 +67,11 @@ class Device:
         self.primary = Context(self, 0)
         self.primary.is_active = False
         self.retained = 0
+
+    def assign(self, card: Card) -> None:
+        """Give the device the identity of a card."""
+        self.card = card
+        self.attributes[C.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID] = card.number
 
     @property
     def multiprocessors(self) -> int:

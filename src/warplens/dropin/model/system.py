@@ -13,6 +13,7 @@ from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.gpu_choice import timed_model
 from warplens.dropin.host.signal_handlers import WaitInterrupted
 from warplens.dropin.loading import state
+from warplens.dropin.model import cards
 from warplens.dropin.model.code import CudaModule, Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.launches import LaunchPolicy
@@ -106,7 +107,10 @@ class System:
         """Initialise CUDA on first use. The environment is read only now, since programs set it themselves."""
         if not self.process:
             self.is_blocking = _variable(b"CUDA_LAUNCH_BLOCKING") == "1"
-            self.visible_count = _visible_count(len(self.devices))
+            visible = cards.visible(_variable(b"CUDA_VISIBLE_DEVICES"), len(self.devices))
+            for device, card in zip(self.devices, visible, strict=False):
+                device.assign(card)
+            self.visible_count = len(visible)
             require(self.visible_count, Status.NO_DEVICE)
             self.process = os.getpid()
             self.is_surely_initialised = not state.is_embedded()
@@ -265,16 +269,3 @@ def _variable(name: bytes) -> str | None:
     read = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
     value = read(name)
     return None if value is None else value.decode(errors="replace")
-
-
-def _visible_count(present: int) -> int:
-    """Count the devices in `CUDA_VISIBLE_DEVICES`. The list ends at the first device that does not exist.
-
-    The devices are all alike, so only their number matters.
-    """
-    listed = _variable(b"CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        return present
-    names = [name.strip() for name in listed.split(",")]
-    known = [name.startswith("GPU-") or name in map(str, range(present)) for name in names]
-    return min([*known, False].index(False), present)
