@@ -162,6 +162,8 @@ def test_it_stops_at_a_finding_in_another_block(source):
         client.ask("launch")
         client.ask("configurationDone")
         assert client.stop() == ("exception", "block 2, warp 1", 8) and client.evaluate("i") == "3"
+        assert client.evaluate("blockIdx.x", "hover") == "2" and client.evaluate("threadIdx.x") == "32 33 … 63"
+        assert client.evaluate("print lane").startswith("lane = 0 1 2 3")
         assert client.ask("exceptionInfo", threadId=2).exceptionId == "race" and "__syncthreads" in client.output(
             "stderr"
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import ROOT, command
 from support import quick_cuda as cuda
+from textual import events
 
 import warplens
 from warplens.views.debugger import DebuggerApp
@@ -102,6 +103,20 @@ def test_keys(size):
         assert "no more steps" in await press("c")
 
     drive(DebuggerApp(debugger, kernel.internal.sources), scenario, size)
+
+
+def test_a_burst_of_keys_is_typed_into_the_prompt_that_it_opens():
+    kernel, debugger = collatz(64)
+    app = DebuggerApp(debugger, kernel.internal.sources)
+
+    async def scenario(press):
+        for character in ":format hex\r:break diverge\r":
+            app.post_message(
+                events.Key({":": "colon", " ": "space", "\r": "enter"}.get(character, character), character)
+            )
+        assert "registers (hex)" in await press("c") and len(debugger.breakpoints) == 1
+
+    drive(app, scenario, (140, 42))
 
 
 def test_source_text_is_not_markup():

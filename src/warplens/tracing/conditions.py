@@ -12,14 +12,13 @@ from warplens.errors import InputError
 from warplens.launch.arguments.fragments import lane_values, register_named
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
+from warplens.tracing import coordinates
 from warplens.tracing.cursor import HistoryCursor
-from warplens.tracing.history import History
 from warplens.tracing.variables import dtype_of
 
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
 _RELATIONS |= {"<": operator.lt, ">": operator.gt}
 _COMPARISON = re.compile(r"(!?)\s*(\$?[A-Za-z_*](?:[\w.[\]]|->)*)\s*(?:([=!<>]=|[<>])\s*(\S+))?")
-_COORDINATES = ("lane", "warp", "block", *(f"{name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"))
 _LANES = np.arange(WARP_SIZE)
 
 
@@ -86,7 +85,7 @@ def _subject(name: str, variables: Collection[str]) -> Register | _Variable | st
     if re.split(r"\W", name.lstrip("*"))[0] in variables:
         return _Variable(name)
     name = name.removeprefix("$")
-    if name in _COORDINATES:
+    if name in coordinates.NAMES:
         return name
     try:
         return register_named(name)
@@ -119,7 +118,7 @@ def _compare(
     relation = _RELATIONS[comparison.relation]
     value = comparison.value
     if isinstance(subject, str):
-        return np.asarray(relation(_coordinate(subject, history, warp), value))
+        return np.asarray(relation(coordinates.by_lane(subject, history.launch, *warp), value))
 
     def test(words: NDArray[np.uint32] | None) -> Any:
         if words is None:
@@ -137,15 +136,3 @@ def _compare(
         test(history[int(writers[n - 1])].internal.registers[subject] if n else initial) for n in counts.tolist()
     ]
     return np.asarray(np.array(results)[positions])
-
-
-def _coordinate(name: str, history: History, warp: tuple[int, int]) -> NDArray[Any]:
-    """Return the value in each lane of a name such as `lane`, `block` or `threadIdx.x`."""
-    launch = history.launch
-    block, number = warp
-    if "." not in name:
-        return np.asarray({"lane": _LANES, "warp": number, "block": block}[name])
-    axis = "xyz".index(name[-1])
-    if name.startswith("blockIdx"):
-        return np.asarray(launch.block_coordinates(block)[axis])
-    return np.array([launch.thread_coordinates(number, lane)[axis] for lane in range(WARP_SIZE)])

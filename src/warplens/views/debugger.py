@@ -4,6 +4,7 @@ from concurrent import futures
 from typing import ClassVar
 
 from rich.text import Text
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -39,7 +40,6 @@ Listing, #registers, #state, #warps, #memory {
 Listing, #registers { scrollbar-size: 1 1; }
 Listing:focus, #registers:focus { border: round $accent; }
 #message { height: auto; min-height: 1; max-height: 60%; overflow-y: auto; padding: 0 1; }
-Input { display: none; }
 """
 
 
@@ -98,27 +98,30 @@ class DebuggerApp(App[None]):
     CSS = _STYLE
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("s", "command('step')", "step"),
-        Binding("S", "command('reverse-step')", "back"),
-        Binding("n", "command('next')", "line"),
-        Binding("N", "command('reverse-next')", show=False),
-        Binding("c", "command('continue')", "continue"),
-        Binding("C", "command('reverse-continue')", "reverse"),
-        Binding("b", "toggle_breakpoint", "break"),
-        Binding("d", "command('break diverge')", "on divergence"),
-        Binding("o", "origin", "origin"),
-        Binding("f", "next_format", "format"),
-        Binding("w", "next_warp", "warp"),
-        Binding("m", "next_memory", show=False),
-        Binding("r", "command('run')", show=False),
-        Binding("colon", "prompt(True)", "command"),
-        Binding("escape", "prompt(False)", show=False),
-        Binding("question_mark", "command('help')", "help"),
-        Binding("F", "command('finding')", show=False),
-        Binding("t", "command('bt')", show=False),
-        Binding("l", "command('info locals')", show=False),
-        Binding("ctrl+c", "interrupt", show=False, priority=True),
-        Binding("q", "quit", "quit"),
+        Binding(key, action, label, show=bool(label), priority=True)
+        for key, action, label in (
+            ("s", "command('step')", "step"),
+            ("S", "command('reverse-step')", "back"),
+            ("n", "command('next')", "line"),
+            ("N", "command('reverse-next')", ""),
+            ("c", "command('continue')", "continue"),
+            ("C", "command('reverse-continue')", "reverse"),
+            ("b", "toggle_breakpoint", "break"),
+            ("d", "command('break diverge')", "on divergence"),
+            ("o", "origin", "origin"),
+            ("f", "next_format", "format"),
+            ("w", "next_warp", "warp"),
+            ("m", "next_memory", ""),
+            ("r", "command('run')", ""),
+            ("colon", "prompt(True)", "command"),
+            ("escape", "prompt(False)", ""),
+            ("question_mark", "command('help')", "help"),
+            ("F", "command('finding')", ""),
+            ("t", "command('bt')", ""),
+            ("l", "command('info locals')", ""),
+            ("ctrl+c", "interrupt", ""),
+            ("q", "quit", "quit"),
+        )
     ]
 
     def __init__(self, debugger: Debugger, sources: Sources, commands: tuple[str, ...] = ()) -> None:
@@ -133,6 +136,8 @@ class DebuggerApp(App[None]):
         self.listing = Listing(debugger.internal.launch.kernel.code.instructions, sources)
         self.table: DataTable[Text] = DataTable(id="registers", fixed_columns=1)
         self.columns: list[str] = []
+        self._prompt = Input(placeholder="a command, such as: break 12, watch arg0[3], x shared, help", compact=True)
+        self._prompt.display = False
         self._thread = futures.ThreadPoolExecutor(1)
         self._command: futures.Future[str] | None = None
 
@@ -146,7 +151,7 @@ class DebuggerApp(App[None]):
                     yield Static(id="memory")
             yield self.table
         yield Static(id="message")
-        yield Input(placeholder="a command, such as: break 12, watch arg0[3], x shared, help", compact=True)
+        yield self._prompt
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
@@ -157,19 +162,28 @@ class DebuggerApp(App[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self._show, False)
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
+    async def on_event(self, event: events.Event) -> None:
+        """Type into the open prompt at once. A widget gets its keys later, so those of a burst would overtake it."""
+        key = event if isinstance(event, events.Key) and self._prompt.display else None
+        if key and key.character and key.is_printable:
+            self._prompt.insert_text_at_cursor(key.character)
+        elif key and key.key == "enter":
+            self._submit(self._prompt.value.strip())
+        else:
+            await super().on_event(event)
+
+    def _submit(self, line: str) -> None:
         self.action_prompt(False)
-        if event.value.strip() in ("q", "quit"):
+        if line in ("q", "quit"):
             self.exit()
-        elif event.value.strip():
-            self.action_command(event.value)
+        elif line:
+            self.action_command(line)
 
     def action_prompt(self, opened: bool) -> None:
         """Open or close the command prompt."""
-        prompt = self.query_one(Input)
-        prompt.display = opened
-        prompt.value = ""
-        (prompt if opened else self.listing).focus()
+        self._prompt.display = opened
+        self._prompt.value = ""
+        self.screen.set_focus(self._prompt if opened else self.listing)
 
     def action_command(self, line: str) -> None:
         """Run a command on a thread, so that keys still arrive.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from warplens.errors import InputError
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.request import whole_number
+from warplens.tracing import coordinates
 from warplens.tracing.backtrace import Frame
 from warplens.tracing.cursor import Interrupted
 from warplens.tracing.debugger import Debugger
@@ -229,12 +230,11 @@ class Commands:
         debugger = self.debugger
         debug = debugger.internal.launch.kernel.debug
         step = debugger.current
-        if (
-            not _REGISTER.fullmatch(name)
-            or debug.functions
-            and step
-            and word in debugger.internal.variables(self.frame)
-        ):
+        is_variable = debug.functions and step and word in debugger.internal.variables(self.frame)
+        if not is_variable and word in coordinates.NAMES:
+            numbers = coordinates.by_lane(word, debugger.internal.launch, *debugger.internal.warp)
+            return f"{word} = {' '.join(map(str, numbers))}"
+        if is_variable or not _REGISTER.fullmatch(name):
             return self._described([word])
         if (values := debugger.registers().get(name)) is None:
             raise InputError(f"nothing has written {word!r}")

@@ -34,9 +34,7 @@ class AddressAllocator:
             if window is None:
                 count = windows_for(size)
                 if (window := self._pool.acquire(count)) is None:
-                    raise InputError(
-                        f"kernels have been given {len(self._windows):,} arrays, which is too many"
-                    )
+                    raise InputError(f"kernels have been given {len(self._windows):,} arrays, which is too many")
                 self._windows[key] = window
                 weakref.finalize(owner, self._release, key, count).atexit = False
         return window << WINDOW_BITS

@@ -12,6 +12,7 @@ from warplens.errors import InputError
 from warplens.launch.faults import first_lane
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.types import Pointer, c_name
+from warplens.tracing import coordinates
 from warplens.tracing.cursor import HistoryCursor
 from warplens.tracing.variables import VariableValue
 from warplens.views import debugger_panes, lanes, variables
@@ -71,11 +72,15 @@ class ValueTree:
         ]
 
     def evaluate(self, expression: str, frame: int) -> Message:
-        """Return the row for a variable's expression, a register or an area of memory."""
+        """Return the row for a variable's expression, a register, a coordinate or an area of memory."""
         register = expression.upper().removeprefix("$")
         if expression not in self._cursor.variables(frame):
             if (values := self._debugger.registers().get(register)) is not None:
                 return self._register(register, values)
+            if expression in coordinates.NAMES:
+                numbers = coordinates.by_lane(expression, self._cursor.launch, *self._cursor.warp).astype(np.uint32)
+                summary = lanes.summary(numbers, self._active_lanes(), "int")
+                return _row(expression, summary) | self._by_lane(lambda: list(map(str, numbers)))
             if expression in self._cursor.memories.areas:
                 return self._area(expression)
         return self._variable(expression, frame)
