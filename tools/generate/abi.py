@@ -2,7 +2,7 @@
 
     uv run --with libclang --with nvidia-cublas --with nvidia-cufft --with nvidia-cuda-cupti \\
         --with nvidia-cusolver --with nvidia-cusparse --with nvidia-curand --with nvidia-nvml-dev \\
-        python -m tools generate abi
+        --with nvidia-cudnn-cu13 python -m tools generate abi CUDNN_INCLUDE_FOLDER
 
 `warplens.dropin.abi` describes the file.
 """
@@ -91,10 +91,11 @@ class Declarations:
                 self._type(cursor.underlying_typedef_type, name=cursor.spelling)
 
     def _function(self, cursor):
-        if not cursor.is_definition():
-            table = (
-                self.declared if libraries.library_of(cursor.spelling).soname == libraries.DRIVER else self.functions
-            )
+        if cursor.is_definition():
+            return
+        library = libraries.library_of(cursor.spelling)
+        if not re.fullmatch(library.unserved_functions, cursor.spelling):
+            table = self.declared if library.soname == libraries.DRIVER else self.functions
             table[cursor.spelling] = self._signature(cursor.result_type, cursor.get_arguments())
 
     def _driver_function(self, cursor, name, version, suffix):

@@ -200,13 +200,16 @@ def _refusal(system: System, call: ApiCall, result: str) -> Any:
     """Return the C function for a symbol that has no definition. It tells the session if it drops work."""
 
     def refuse(_: object) -> int:
-        if not library.is_for_queries and (library.is_stand_in or _LOSES_WORK_IF_REFUSED.search(call.name)):
+        if library.refusal:
+            say(library.refusal, once=True)
+            not_run(library.refusal)
+        elif not library.is_for_queries and (library.is_stand_in or _LOSES_WORK_IF_REFUSED.search(call.name)):
             not_run(f"{call.name} is not supported")
         status = status_of(Failure(Status.NOT_SUPPORTED, message))
         return status if result == "i32" else 0
 
     library = abi.library_of(call.symbol)
-    message = "" if library.is_for_queries else "this function is not supported"
+    message = "" if library.is_for_queries or library.refusal else "this function is not supported"
     status_of = functools.partial(_status, system, call)
     return ctypes.CFUNCTYPE(ctypes.c_uint64)(serving.as_c_function(system, call.symbol, refuse, status_of))
 

@@ -9,19 +9,20 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 from warplens.dropin import cache_warming, environment
-from warplens.dropin.loading import static
+from warplens.dropin.loading import objects, static
 from warplens.dropin.session import Settings
 
 _CUDA_LIBRARY = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cufft|cusolver|cusparse|curand)[.-]")
-_FRAMEWORKS = {"torch": "PyTorch", "cupy": "CuPy", "numba.cuda": "numba.cuda", "cuda.bindings": "cuda.bindings"}
+_FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"} | {
+    name: name for name in ("numba.cuda", "cuda.bindings")
+}
 
 
 def earlier_cuda_user() -> str | None:
     """Name whatever has loaded CUDA's own libraries already, after which ours can't take their place."""
-    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()}
+    mapped = {mapping.path for mapping in objects.mappings()}
     for path in sorted(path for path in mapped if ".so" in path and os.path.isfile(path)):
         if _CUDA_LIBRARY.match(os.path.basename(path)) or static.has_runtime(path):
             imported = [name for module, name in _FRAMEWORKS.items() if module in sys.modules]

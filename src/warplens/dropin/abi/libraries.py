@@ -30,6 +30,10 @@ class Library(NamedTuple):
     """The structures that it needs although no function's declaration names them."""
     unused_constants: str = "(?!)"
     """A regular expression for the constants that the generator leaves out, of headers that have thousands."""
+    unserved_functions: str = "(?!)"
+    """A regular expression for the functions that stay NVIDIA's own, because they work without a driver."""
+    refusal: str = ""
+    """The one message for all of its functions that are not supported, if they need not be named."""
     is_for_queries: bool = False
     """Whether it gives the GPU no work, so that a function which is not supported needs no message."""
 
@@ -105,6 +109,21 @@ ALL = (
             "CUDA_ERROR_NOT_SUPPORTED": "CURAND_STATUS_TYPE_ERROR",
         },
         failure_status="CURAND_STATUS_LAUNCH_FAILURE",
+    ),
+    Library(
+        "cuDNN",
+        "cudnn",
+        headers=("cudnn.h",),
+        modules=("cudnn",),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "CUDNN_STATUS_BAD_PARAM",
+            "CUDA_ERROR_INVALID_HANDLE": "CUDNN_STATUS_BAD_PARAM",
+            "CUDA_ERROR_NOT_SUPPORTED": "CUDNN_STATUS_NOT_SUPPORTED",
+        },
+        failure_status="CUDNN_STATUS_EXECUTION_FAILED",
+        unused_constants="CUDNN_(?!STATUS_)",
+        unserved_functions=r"cudnn(Get(\w*Version|Property|\w*ErrorString)|\w+VersionCheck)",
+        refusal="the program needs cuDNN's kernels, which can't run here, and warplens has no stand-in for them",
     ),
     Library(
         "NVML",

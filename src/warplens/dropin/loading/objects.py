@@ -4,6 +4,8 @@ import ctypes
 import functools
 import itertools
 import os
+from pathlib import Path
+from typing import NamedTuple
 
 _LIBC = ctypes.CDLL(None)
 _DEEPEST_STACK = 64
@@ -19,6 +21,25 @@ class _Place(ctypes.Structure):
         ("symbol", ctypes.c_char_p),
         ("symbol_address", ctypes.c_uint64),
     )
+
+
+class Mapping(NamedTuple):
+    """A range of the process's addresses. `permissions` are such as `rw-p`, and `path` may be empty."""
+
+    start: int
+    end: int
+    permissions: str
+    path: str
+
+
+def mappings() -> list[Mapping]:
+    """Return all that the process has mapped, in the order of the addresses."""
+    found = []
+    for line in map(os.fsdecode, Path("/proc/self/maps").read_bytes().splitlines()):
+        extent, permissions, _, _, _, *path = line.split(maxsplit=5)
+        start, _, end = extent.partition("-")
+        found.append(Mapping(int(start, 16), int(end, 16), permissions, "".join(path)))
+    return found
 
 
 @functools.cache

@@ -4,10 +4,10 @@ import ctypes
 import mmap
 import os
 import weakref
-from pathlib import Path
 
 import numpy as np
 
+from warplens.dropin.loading import objects
 from warplens.dropin.status import Failure, Status
 from warplens.launch.memory.address_space import NO_RESERVE, Bytes
 
@@ -50,27 +50,26 @@ def allocate(size: int, address: int = 0) -> Bytes:
     return memory
 
 
-def _permissions(address: int, size: int) -> list[bytes] | None:
-    """Return the permissions, such as `rw-p`, of the mappings that hold a range, or None if a part is not mapped."""
+def _mappings(address: int, size: int) -> list[objects.Mapping] | None:
+    """Return the mappings that hold a range, or None if a part is not mapped."""
     found = []
     end = address + size
-    for extent, permissions, *_ in map(bytes.split, Path("/proc/self/maps").read_bytes().splitlines()):
-        first, last = (int(number, 16) for number in extent.split(b"-"))
-        if first <= address < min(last, end):
-            found.append(permissions)
-            address = last
+    for mapping in objects.mappings():
+        if mapping.start <= address < min(mapping.end, end):
+            found.append(mapping)
+            address = mapping.end
     return found if address >= end else None
 
 
 def is_shared(memory: Bytes) -> bool:
     """Whether some memory is in a mapping that other processes can have too."""
-    return any(each.endswith(b"s") for each in _permissions(memory.ctypes.data, memory.size) or ())
+    return any(each.permissions.endswith("s") for each in _mappings(memory.ctypes.data, memory.size) or ())
 
 
 def is_accessible(address: int, size: int, for_writing: bool) -> bool:
     """Whether the program has mapped all of a range, with the access that is needed."""
-    permissions = _permissions(address, size)
-    return permissions is not None and all(each.startswith(b"rw" if for_writing else b"r") for each in permissions)
+    mappings = _mappings(address, size)
+    return mappings is not None and all(each.permissions.startswith("rw" if for_writing else "r") for each in mappings)
 
 
 def new_file(size: int) -> int:
