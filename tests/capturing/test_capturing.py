@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import signal
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import zipfile
 
 import pytest
 from support import DATA, command, need_module, nvcc
+
+from warplens.native import processors
 
 PROGRAMS = DATA / "programs"
 SAXPY = 'extern "C" __global__ void saxpy(float* y, float* x, float a, int n) { int i = blockIdx.x * 64 + threadIdx.x; \
@@ -31,8 +32,8 @@ start()"""
 
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
-    if platform.machine() != "x86_64":
-        pytest.skip("needs Linux on x86-64")
+    if not processors.IS_SUPPORTED:
+        pytest.skip("needs Linux on x86-64 or on AArch64")
     need_module("cuda.bindings")
     folder = tmp_path_factory.mktemp("mock")
     (folder / "saxpy.cu").write_text(SAXPY)

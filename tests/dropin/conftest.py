@@ -1,5 +1,4 @@
 import functools
-import platform
 import shutil
 import subprocess
 import sys
@@ -7,11 +6,13 @@ import sys
 import pytest
 from support import DATA, TOOLKIT, nvcc
 
+from warplens.native import processors
+
 
 @pytest.fixture(scope="session")
 def execute():
-    if platform.machine() != "x86_64":
-        pytest.skip("needs Linux on x86-64")
+    if not processors.IS_SUPPORTED:
+        pytest.skip("needs Linux on x86-64 or on AArch64")
 
     def run(*words, **options):
         line = [sys.executable, "-m", "warplens", "exec", *words]

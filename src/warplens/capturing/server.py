@@ -1,9 +1,7 @@
 """The server that the agents in a captured program's processes connect to."""
 
 import contextlib
-import platform
 import socketserver
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -13,7 +11,7 @@ from warplens.capturing.agent import library
 from warplens.capturing.cupti import Domain
 from warplens.capturing.process import CapturedProcess, CaptureOptions
 from warplens.capturing.remote import Disconnected, RemoteThread
-from warplens.errors import Error, InputError
+from warplens.errors import Error
 
 _POLL_SECONDS = 0.05
 
@@ -59,8 +57,6 @@ class _Handler(socketserver.BaseRequestHandler):
 
 @contextlib.contextmanager
 def serving(options: CaptureOptions) -> Iterator[AgentServer]:
-    if sys.platform != "linux" or platform.machine() not in library.PROCESSORS:
-        raise InputError("capturing needs Linux on x86-64")
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder, AgentServer(options, Path(folder)) as server:
         threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:

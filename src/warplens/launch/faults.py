@@ -70,6 +70,10 @@ _UNIT_ERRORS: dict[UnitError, _Cause | Refusal] = {
     UnitError.TENSOR_MEMORY_KEPT: _Cause(
         "tensor-memory", "the block has ended, and has not freed this tensor memory with `tcgen05.dealloc`"
     ),
+    UnitError.HOST_ALIGNMENT: Refusal(
+        "on this processor, an atomic needs an array whose address on the host is a multiple of the atomic's size; "
+        "pass a copy of the array"
+    ),
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from warplens.launch.request import MOST_THREADS
 from warplens.launch.worker import Worker
+from warplens.native.intrinsics import fence
 from warplens.native.linking import address_of, callable_of, quick_callable_of
 from warplens.native.records import Record, offset_of, size_of
 from warplens.runtime import pool, scheduler
@@ -118,6 +119,7 @@ class ThreadPool:
     def take_returned(self) -> list[tuple[Worker, Stop]]:
         """Take back the workers that have stopped, each with its reason."""
         returned = [helper for helper in self.lent if helper.activity == Activity.RETURNED]
+        fence()
         for helper in returned:
             helper.activity = Activity.IDLE
         self._free += returned

@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 from warplens import settings
 from warplens.errors import InputError
+from warplens.native.processors import IS_X86
 
 # WARPLENS_CPU=x86-64-v3 compiles for less than the host has, to test and measure what other machines will run.
 _LEVELS = {"x86-64-v3": "+avx2", "x86-64-v4": "+avx2,+avx512f"}
@@ -19,6 +20,11 @@ class Host:
     triple: str
     cpu: str
     features: str
+
+    @staticmethod
+    def baseline(processor: str) -> "Host":
+        """Return the target whose code runs on Linux with any processor of a family, such as `aarch64`."""
+        return Host(f"{processor}-unknown-linux-gnu", "generic", "")
 
     @property
     def is_x86(self) -> bool:
@@ -49,8 +55,11 @@ class Host:
 @functools.cache
 def host() -> Host:
     """Return this machine's processor, or the lesser one that `WARPLENS_CPU` names."""
-    features = llvm.get_host_cpu_features().flatten()
     level = settings.choice("WARPLENS_CPU", _LEVELS)
+    if not (level or IS_X86):
+        # All Arm processors get the code that is tested. A core's name may imply SVE, which a virtual machine can hide.
+        return Host(llvm.get_process_triple(), "generic", "")
+    features = llvm.get_host_cpu_features().flatten()
     if not level:
         return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     for feature in _LEVELS[level].split(","):

@@ -11,6 +11,7 @@ from warplens.native.writer import FunctionWriter, overload, vector, words
 
 ROW_TYPE = vector("i64", ROW)
 _DEFAULT_MXCSR = 0x1F80
+_DEFAULT_FPCR = 0
 _WRAPPING = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.BitOr: "or", ast.BitAnd: "and", ast.BitXor: "xor"}
 OPERATORS = {*_WRAPPING, ast.LShift, ast.RShift, ast.FloorDiv, ast.Mod}
 RELATIONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
@@ -129,14 +130,21 @@ class IntrinsicCode:
     def prefetch(self, address: str) -> None:
         self.out.prefetch(self.pointer(address))
 
+    def fence(self) -> None:
+        """This is a full barrier on AArch64, where an atomic instruction alone is none, and no instruction on x86."""
+        self.out.do("fence acq_rel")
+
     def fetch_and_add(self, address: str, amount: str) -> str:
-        return self.out.value(f"atomicrmw add ptr {self.pointer(address)}, i64 {amount} monotonic")
+        old = self.out.value(f"atomicrmw add ptr {self.pointer(address)}, i64 {amount} seq_cst")
+        self.fence()
+        return old
 
     def compare_and_swap(self, address: str, size: str, expected: str, value: str) -> str:
         type = f"i{8 * int(size)}"
         old = self._narrow(expected, int(size))
         new = self._narrow(value, int(size))
         swap = self.out.value(f"cmpxchg ptr {self.pointer(address)}, {type} {old}, {type} {new} seq_cst seq_cst")
+        self.fence()
         return self.flag(self.out.value(f"extractvalue {{{type}, i1}} {swap}, 1"))
 
     def invoke(self, address: str, *arguments: str) -> str:
@@ -148,6 +156,8 @@ class IntrinsicCode:
             control = self.out.variable("i32")
             self.out.store("i32", _DEFAULT_MXCSR, control)
             self.out.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", control))
+        else:
+            self.out.call("void", "llvm.aarch64.set.fpcr", ("i64", str(_DEFAULT_FPCR)))
 
 
 class Intrinsic(NamedTuple):
@@ -175,6 +185,7 @@ INTRINSICS: dict[Callable[..., Any], Intrinsic] = {
     intrinsics.positions: Intrinsic(IntrinsicCode.positions, "", gives_row=True),
     intrinsics.any_in: Intrinsic(IntrinsicCode.any_in, "r"),
     intrinsics.prefetch: Intrinsic(IntrinsicCode.prefetch, "i"),
+    intrinsics.fence: Intrinsic(IntrinsicCode.fence, ""),
     intrinsics.fetch_and_add: Intrinsic(IntrinsicCode.fetch_and_add, "ii"),
     intrinsics.compare_and_swap: Intrinsic(IntrinsicCode.compare_and_swap, "isii"),
     intrinsics.invoke: Intrinsic(IntrinsicCode.invoke, ANY_INTEGERS),

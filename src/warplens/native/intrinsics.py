@@ -5,6 +5,7 @@ a constant: 1, 2, 4 or 8 bytes. A *row* is a SIMD vector of `ROW` integers.
 """
 
 import ctypes
+import threading
 from collections.abc import Iterator
 
 ROW = 8
@@ -72,13 +73,24 @@ def prefetch(address: int) -> None:
     raise _compiled_only()
 
 
+def fence() -> None:
+    """Have other threads see this thread's earlier accesses before its later ones. Arm would reorder them freely.
+
+    Compiled code for x86 may still let a load pass an earlier store.
+    """
+    lock = threading.Lock()
+    for _ in range(2):  # No access crosses a release that is followed by an acquisition.
+        with lock:
+            pass
+
+
 def fetch_and_add(address: int, amount: int) -> int:
-    """Atomically add to an integer of 64 bits, and return its old value."""
+    """Atomically add to an integer of 64 bits, and return its old value. No access crosses this."""
     raise _compiled_only()
 
 
 def compare_and_swap(address: int, size: int, expected: int, value: int) -> int:
-    """Atomically store `value` if memory holds `expected`, and return whether it did."""
+    """Atomically store `value` if memory holds `expected`, and return whether it did. No access crosses this."""
     raise _compiled_only()
 
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Annotated
 
 from warplens.native.decorators import native
-from warplens.native.intrinsics import C_INT_MASK, compare_and_swap, invoke
+from warplens.native.intrinsics import C_INT_MASK, compare_and_swap, fence, invoke
 from warplens.native.records import Array, Record
 from warplens.runtime.state import Stop, WorkerState
 
@@ -110,7 +110,9 @@ def call(helper: Helper, activity: int, worker: WorkerState) -> None:
 @native
 def _is_running(helper: Helper) -> int:
     """Withdraw an offer that has not been taken, and return whether the helper is running a worker."""
-    return not _change(helper, Activity.OFFERED, Activity.RETURNED) and helper.activity == Activity.RUNNING
+    is_running = not _change(helper, Activity.OFFERED, Activity.RETURNED) and helper.activity == Activity.RUNNING
+    fence()  # The caller may go on to read what a returned worker has written.
+    return is_running
 
 
 @native

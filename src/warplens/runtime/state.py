@@ -72,6 +72,7 @@ class UnitError(IntEnum):
     NO_PAIR = 7
     PAST_TENSOR_MEMORY = 8
     TENSOR_MEMORY_KEPT = 9
+    HOST_ALIGNMENT = 10
 
 
 class TensorUse(IntEnum):

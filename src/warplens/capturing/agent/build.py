@@ -1,21 +1,20 @@
 """Compile the agent for each processor. `python -m warplens.capturing.agent.build` rewrites the committed objects."""
 
 from warplens.capturing.agent import library, source
-from warplens.dropin.loading.shared_object import DATA_OFFSET
 from warplens.native import jit, linking, writer
 from warplens.native.decorators import symbol
 from warplens.native.host import Host
+from warplens.native.processors import PROCESSORS
 from warplens.native.records import size_of
 
 # The two functions that C calls. Each finds the library's data, makes the scratch space and calls the agent's logic.
-# The data lies at a fixed distance from the first function. An internal name for it needs no relocation.
 _ENTRY_POINTS = f"""
-@start_of_code = internal alias i8, ptr @{library.INITIALIZE}
+@data = external hidden global i8
 
 define i32 @{library.INITIALIZE}() nounwind {{
   %scratch = alloca [{size_of(source.Scratch)} x i8], align 16
   %scratch.address = ptrtoint ptr %scratch to i64
-  %agent = ptrtoint ptr getelementptr (i8, ptr @start_of_code, i64 {DATA_OFFSET}) to i64
+  %agent = ptrtoint ptr @data to i64
   call i64 @"{symbol(source.on_load)}"(i64 %agent, i64 %scratch.address)
   ret i32 1
 }}
@@ -23,7 +22,7 @@ define i32 @{library.INITIALIZE}() nounwind {{
 define void @{library.CALLBACK}(ptr %unused, i32 %domain, i32 %id, i64 %data) nounwind {{
   %scratch = alloca [{size_of(source.Scratch)} x i8], align 16
   %scratch.address = ptrtoint ptr %scratch to i64
-  %agent = ptrtoint ptr getelementptr (i8, ptr @start_of_code, i64 {DATA_OFFSET}) to i64
+  %agent = ptrtoint ptr @data to i64
   %domain.wide = zext i32 %domain to i64
   %id.wide = zext i32 %id to i64
   call i64 @"{symbol(source.on_callback)}"(i64 %agent, i64 %scratch.address, i64 %domain.wide, i64 %id.wide, i64 %data)
@@ -37,10 +36,9 @@ def object_code(processor: str) -> bytes:
     functions = linking.write_module(source.__name__)
     for function in functions:
         function.is_private = True
-    target = Host(f"{processor}-unknown-linux-gnu", "generic", "")
-    return jit.object_code(_ENTRY_POINTS + writer.module(functions)[0], target, optimize=True)
+    return jit.object_code(_ENTRY_POINTS + writer.module(functions)[0], Host.baseline(processor), optimize=True)
 
 
 if __name__ == "__main__":
-    for name in library.PROCESSORS:
+    for name in PROCESSORS:
         library.object_path(name).write_bytes(object_code(name))

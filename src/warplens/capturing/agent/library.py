@@ -1,17 +1,16 @@
 """Wrap the agent's committed object code in a shared library. This needs no LLVM."""
 
+import functools
 import os
-import platform
 import socket
 import struct
 from pathlib import Path
 
 from warplens.capturing.agent.source import SIGNAL_SET_BYTES, SOCKET_ADDRESS_BYTES, AgentData, Imports
-from warplens.dropin.loading import shared_object
+from warplens.dropin.loading import object_files, shared_object
+from warplens.native.processors import this_processor
 from warplens.native.records import layout, offset_of, size_of
-from warplens.readers.binary.elf import Elf
 
-PROCESSORS = ("x86_64",)
 INITIALIZE = "InitializeInjection"
 """The function that CUDA's driver calls when it has loaded the library."""
 CALLBACK = "on_cupti_callback"
@@ -22,17 +21,14 @@ def object_path(processor: str) -> Path:
     return Path(__file__).with_name(f"{processor}.o")
 
 
-def _object() -> Elf:
-    return Elf(object_path(platform.machine()).read_bytes())
-
-
-def _offset_in_code(function: str) -> int:
-    return next(symbol.value for symbol in _object().symbols() if symbol.name == function)
+@functools.cache
+def _linked() -> object_files.LinkedObject:
+    return object_files.link(object_path(this_processor().name).read_bytes())
 
 
 def callback_address(agent_data: int) -> int:
     """The address of the agent's `CUpti_CallbackFunc`, in a process that has the agent's data at `agent_data`."""
-    return agent_data - shared_object.DATA_OFFSET + _offset_in_code(CALLBACK)
+    return agent_data - shared_object.DATA_OFFSET + _linked().offsets[CALLBACK]
 
 
 def contents(socket_path: str) -> bytes:
@@ -41,7 +37,7 @@ def contents(socket_path: str) -> bytes:
     address = f"=H{SOCKET_ADDRESS_BYTES - 2}s"
     struct.pack_into(address, data, offset_of(AgentData, "socket_address"), socket.AF_UNIX, os.fsencode(socket_path))
     struct.pack_into(f"{SIGNAL_SET_BYTES}s", data, offset_of(AgentData, "all_signals"), b"\xff" * SIGNAL_SET_BYTES)
-    exports = {INITIALIZE: _offset_in_code(INITIALIZE)}
+    exports = {INITIALIZE: _linked().offsets[INITIALIZE]}
     imports = {name: _OUTSIDE_LIBC.get(name, "libc.so.6") for name in layout(Imports)}
-    code = _object().named(".text")
-    return shared_object.write("libwarplens-capture.so", code, bytes(data), exports, imports, versioned=False)
+    name = "libwarplens-capture.so"
+    return shared_object.write(this_processor(), name, _linked().code, bytes(data), exports, imports, versioned=False)

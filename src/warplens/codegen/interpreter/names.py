@@ -100,4 +100,4 @@ def _kind_of(effect: MemoryEffect) -> Hashable:
         return effect.routine.symbol if isinstance(effect.routine, Routine) else symbol(effect.routine)
     access: Access = effect.access
     update = tuple(map(structure, (effect.update, *effect.formals))) if isinstance(effect, Atomic) else None
-    return type(effect).__name__, access.space, access.size, access.partial, update
+    return type(effect).__name__, access.space, access.size, access.partial, access.volatile, update

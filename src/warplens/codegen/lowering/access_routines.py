@@ -17,6 +17,7 @@ from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.codegen.lowering.windows import (
     DATA,
     ROWS,
+    STRONG,
     each_lane,
     has_high_word,
     lane_word,
@@ -38,7 +39,7 @@ _STRIDES_AHEAD = 2
 
 def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the access routine that a symbol such as `LOAD.GLOBAL.4` names."""
-    use, space, size = name.split(".")
+    use, space, size = name.removeprefix(STRONG).split(".")
     return _AccessRoutine(name, Use.LOAD if use == ROWS else Use[use], Space[space], int(size), host).out
 
 
@@ -65,7 +66,8 @@ class _AccessRoutine:
         fields = ["low", "high"] if has_high_word(space) else ["low"]
         given = [self._parts(f"%{field}") for field in fields]
         out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "partly", likely=False)
-        if space is not Space.LOCAL and use is not Use.ATOMIC:
+        is_strong = name.startswith(STRONG)
+        if space is not Space.LOCAL and use is not Use.ATOMIC and not is_strong:
             self._move_adjacent(use, *given)
         self.lows, *highs = self._fill_inactive(fields, given)
         if space is Space.LOCAL:
@@ -81,7 +83,10 @@ class _AccessRoutine:
             if space is Space.GLOBAL and use is not Use.ATOMIC:
                 lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // size, 8)), WARP_SIZE - 1]
                 self._prefetch(self._address(self.first), map(self._address, lanes))
-            {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
+            if is_strong:
+                self._move_scalars(use)
+            else:
+                {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
         out.start("slow")
         if name.startswith(ROWS):
             out.do("ret i64 0")
@@ -329,11 +334,35 @@ class _AccessRoutine:
             store(lane)
         out.jump("done")
 
+    def _move_scalars(self, use: Use) -> None:
+        """Load or store lane by lane, as integers. AArch64 may tear the elements of its vector accesses apart."""
+        out = self.out
+        scalar = f"i{8 * self.size}"
+        with each_lane(out, "%mask") as lane:
+            place = self._address(lane)
+            column = out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
+            offsets = [DATA + VECTOR_BYTES * word for word in range(self.count)]
+            if use is Use.STORE:
+                whole = "0"
+                for word, offset in enumerate(offsets):
+                    wide = out.value(f"zext i32 {out.load('i32', column, offset)} to {scalar}")
+                    whole = out.value(f"or {scalar} {whole}, {out.value(f'shl {scalar} {wide}, {32 * word}')}")
+                out.do(f"store volatile {scalar} {whole}, ptr {place}")
+            else:
+                whole = out.value(f"load volatile {scalar}, ptr {place}")
+                for word, offset in enumerate(offsets):
+                    shifted = out.value(f"lshr {scalar} {whole}, {32 * word}")
+                    out.store("i32", out.value(f"trunc {scalar} {shifted} to i32"), column, offset)
+        out.jump("done")
+
     def _locate(self) -> None:
         """Leave each lane's host address in `WorkerState.hosts`, where an atomic finds it."""
         out = self.out
         wide = warp_vector("i64")
-        start = out.splat("i64", out.value(f"ptrtoint ptr {self.start} to i64"), WARP_SIZE)
+        first = out.value(f"ptrtoint ptr {self.start} to i64")
+        if not self.host.is_x86:
+            out.require(out.has_remainder(out.narrow(first), self.size, 0), "slow")
+        start = out.splat("i64", first, WARP_SIZE)
         offsets = out.value(f"zext {WORDS} %low to {wide}")
         hosts = out.value(f"add {wide} {start}, {offsets}")
         out.store(wide, hosts, self.worker, offset_of(WorkerState, "hosts"), 64)

@@ -43,14 +43,30 @@ def emit(values: Lowering, pc: int | str, effect: MemoryEffect, needed: Containe
     if isinstance(effect, Call):
         _call_routine(values, pc, effect)
         return
+    # A GPU does not speculate past a flag's load, and x86 keeps that order too. Arm must be told to.
+    is_ordered = _reaches_other_threads(effect) and not values.host.is_x86
+    if is_ordered and isinstance(effect, Store):
+        out.do("fence release")
+    _access(values, pc, effect, needed, is_strong=is_ordered and effect.access.size > 4)
+    if is_ordered and isinstance(effect, Load):
+        out.do("fence acquire")
+
+
+def _reaches_other_threads(effect: Accessing) -> bool:
+    """Return whether a load or a store may communicate with a block on another host thread, or with the host's code."""
+    access = effect.access
+    return access.volatile and access.space in (Space.GLOBAL, Space.GENERIC) and not isinstance(effect, Atomic)
+
+
+def _access(values: Lowering, pc: int | str, effect: Accessing, needed: Container[Node], is_strong: bool) -> None:
     mask = values.executing(effect.access.when)
     if isinstance(effect, Load) and effect.access.is_uniform:
-        _load_uniform(values, pc, effect, mask)
+        _load_uniform(values, pc, effect, mask, is_strong)
         return
     for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
         values.store(node, WORKER, DATA + VECTOR_BYTES * word)
     addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
-    _call(values, pc, effect.access, use_of(effect).name, mask, addresses)
+    _call(values, pc, effect.access, windows.STRONG * is_strong + use_of(effect).name, mask, addresses)
     if isinstance(effect, Atomic):
         _update(values, effect, mask, any(node in needed for node in effect.results))
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
@@ -127,7 +143,7 @@ def _call(
     out.require(out.value(f"icmp ne i64 {done}, 0"), otherwise)
 
 
-def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> None:
+def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str, is_strong: bool) -> None:
     """Emit a load from a uniform address as one scalar load, with the shared routine as its slow path."""
     out = values.out
     access = load.access
@@ -136,6 +152,8 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> Non
     slow = out.fresh()
     end = out.fresh()
     low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
+    if is_strong:
+        out.require("false", slow, likely=False)
     start, limit = windows.window(out, access.space, high, slow)
     offset = out.widen(low)
     out.require(out.ends_within(offset, access.size, limit), slow)
@@ -144,9 +162,8 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> Non
     fast_label = out.current
     out.jump(end)
     out.start(slow)
-    _call(
-        values, pc, access, Use.LOAD.name, mask, [out.splat("i32", low, WARP_SIZE), out.splat("i32", high, WARP_SIZE)]
-    )
+    addresses = [out.splat("i32", word, WARP_SIZE) for word in (low, high)]
+    _call(values, pc, access, windows.STRONG * is_strong + Use.LOAD.name, mask, addresses)
     first = out.widen(out.value(f"and i32 {out.lowest_lane(mask, may_be_empty=True)}, 31"))
     checked = [lane_word(out, WORKER, DATA + VECTOR_BYTES * word, first) for word in range(len(fast))]
     slow_label = out.current

@@ -15,6 +15,8 @@ from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerS
 DATA = offset_of(WorkerState, "data")
 ROWS = "ROWS"
 """Stands in a routine's name for a load that is aligned only to words, and that fails without reporting a fault."""
+STRONG = "STRONG_"
+"""Begins the name of a routine that moves each lane's 8 or 16 bytes in one scalar access."""
 
 
 def routine_name(use: str, space: Space, size: int) -> str:

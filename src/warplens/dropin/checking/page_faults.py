@@ -7,14 +7,15 @@ change what the program does: system calls and the program's own handlers work a
 import ctypes
 import mmap
 import os
-import platform
 import struct
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
-_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}.get(platform.machine(), -1)
+from warplens.native.intrinsics import fence
+from warplens.native.processors import this_processor
+
 _SOFTWARE_EVENT, _PAGE_FAULTS = 1, 2
 _SAMPLE_INSTRUCTION, _SAMPLE_ADDRESS = 1, 8
 _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 5, 1 << 6
@@ -46,7 +47,8 @@ class _Ring:
 
     def __init__(self) -> None:
         arguments = (ctypes.c_long(number) for number in (0, -1, -1, _CLOSE_ON_EXEC))
-        file = _LIBC.syscall(ctypes.c_long(_PERF_EVENT_OPEN), ctypes.create_string_buffer(_ATTRIBUTES), *arguments)
+        call = ctypes.c_long(this_processor().system_calls["perf_event_open"])
+        file = _LIBC.syscall(call, ctypes.create_string_buffer(_ATTRIBUTES), *arguments)
         if file < 0:
             raise OSError(ctypes.get_errno(), "perf_event_open failed")
         try:
@@ -60,7 +62,9 @@ class _Ring:
 
     def read(self) -> list[PageFault]:
         position, end = (int(self._control[word]) // 8 for word in (_TAIL, _HEAD))
+        fence()
         words = self._words.take(np.arange(position, end), mode="wrap").tolist()
+        fence()
         self._control[_TAIL] = 8 * end
         faults = []
         start = 0

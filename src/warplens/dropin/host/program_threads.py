@@ -1,14 +1,13 @@
 """Find out from Linux whether any of the program's threads can still act."""
 
 import os
-import platform
 import threading
 from collections.abc import Container
 from pathlib import Path
 
 from warplens.launch import threads
+from warplens.native.processors import this_processor
 
-_FUTEX = {"x86_64": "202", "aarch64": "98"}.get(platform.machine())
 _FUTEX_TIMEOUT_FIELD = 4
 
 _bystanders: set[int] = set()
@@ -35,7 +34,7 @@ def _is_parked(thread: int) -> bool:
         fields = Path(f"/proc/self/task/{thread}/syscall").read_text().split()
     except OSError:
         return False
-    return fields[0] == _FUTEX and int(fields[_FUTEX_TIMEOUT_FIELD], 16) == 0
+    return fields[0] == str(this_processor().system_calls["futex"]) and int(fields[_FUTEX_TIMEOUT_FIELD], 16) == 0
 
 
 def can_any_act(waiting_for_gpu: Container[int]) -> bool:

@@ -24,6 +24,7 @@ from typing import Any
 
 from warplens.dropin.loading import state
 from warplens.dropin.loading.state import Phase
+from warplens.native.intrinsics import fence
 
 _NEEDED_PACKAGES = sys.stdlib_module_names | {
     *("warplens", "pytest_warplens", "numpy", "scipy", "llvmlite", "ml_dtypes", "elftools", "pycxxfilt"),
@@ -69,7 +70,9 @@ def _begin_finalizing(finish_work: Callable[[], None]) -> None:
         library.before_late_call = ctypes.cast(_BEFORE_LATE_CALL, ctypes.c_void_p).value or 0
         library.after_late_call = ctypes.cast(_AFTER_LATE_CALL, ctypes.c_void_p).value or 0
         library.finalizing_thread = threading.get_ident()
+        fence()
         library.phase = Phase.FINALIZING
+    fence()
     _import_settings.update(
         path=list(sys.path),
         path_hooks=list(sys.path_hooks),

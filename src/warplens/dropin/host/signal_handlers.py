@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 from warplens.dropin.loading import state
 from warplens.launch import threads
+from warplens.native.intrinsics import fence
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Handler = Callable[[int, FrameType | None], object]
@@ -224,6 +225,7 @@ def block_during_calls() -> None:
         for number in signal.valid_signals() - _SYNCHRONOUS:
             _LIBC.sigaddset(signals, number)
         library.signal_mask_key = key.value
+        fence()
         library.blocks_signals = True
 
 

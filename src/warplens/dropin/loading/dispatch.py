@@ -21,7 +21,7 @@ from warplens.dropin.loading.state import (
     Stub,
 )
 from warplens.native.decorators import native
-from warplens.native.intrinsics import C_INT_MASK, fetch_and_add, invoke, peek, poke
+from warplens.native.intrinsics import C_INT_MASK, fence, fetch_and_add, invoke, peek, poke
 from warplens.native.records import offset_of, size_of
 
 PYTHON_API_AT = size_of(CLibrary)
@@ -90,6 +90,7 @@ def find_python(state: LibraryState) -> None:
             invoke(python.PyEval_SaveThread)
         elif not state.resolver:
             state.phase = Phase.GONE
+    fence()
     state.has_looked_for_python = True
 
 
@@ -175,6 +176,7 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
         return 0
     if not state.has_looked_for_python:
         invoke(libc.pthread_once, state.address + _ONCE_AT, starter)
+    fence()
     if stub.shortcut == Shortcut.PUSH and shortcuts.push_configuration(state, libc, call):
         return 0
     if stub.shortcut == Shortcut.POP and shortcuts.pop_configuration(state, libc, call):
@@ -182,12 +184,13 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
     # The count goes up before the phase is read, so the thread that changes the phase sees every call that gets in.
     fetch_and_add(state.address, 1)
     call.is_late = state.phase == Phase.FINALIZING
+    call.blocks_signals = state.blocks_signals
+    fence()  # Python sets these two fields after those that go with them.
     if state.phase == Phase.GONE or call.is_late and invoke(libc.pthread_self) != state.finalizing_thread:
         fetch_and_add(state.address, -1)
         call.result = _answer_without_python(state, stub, first)
         return 0
 
-    call.blocks_signals = state.blocks_signals
     if call.blocks_signals:
         invoke(libc.pthread_sigmask, signal.SIG_BLOCK, state.blocked_signals.address, call.signal_mask.address)
         call.outer_signal_mask = invoke(libc.pthread_getspecific, state.signal_mask_key)

@@ -6,13 +6,11 @@ In a Python program, the program's own interpreter serves the calls. Any other p
 import ctypes
 import json
 import os
-import platform
-import sys
 from pathlib import Path
 
 from warplens import cache, sources
 from warplens.dropin import abi, call_kinds
-from warplens.dropin.loading import shared_object, shortcuts
+from warplens.dropin.loading import object_files, shared_object, shortcuts
 from warplens.dropin.loading.dispatch import STATE_AT
 from warplens.dropin.loading.state import (
     LOADED_SYMBOL,
@@ -24,7 +22,7 @@ from warplens.dropin.loading.state import (
     Stub,
 )
 from warplens.dropin.loading.texts import texts
-from warplens.errors import InputError
+from warplens.native.processors import Processor, this_processor
 from warplens.native.records import layout, size_of
 
 _LOAD_HOOK = "__gmon_start__"  # The C library's start-up code in every file calls this first, if anything defines it.
@@ -53,15 +51,18 @@ def _fallback(symbol: str) -> Fallback:
     return Fallback.GIVE_FIRST_DEVICE if symbol == "cudaGetDevice" else Fallback.SUCCEED
 
 
-def _shared_code() -> tuple[bytes, dict[str, int]]:
-    def build() -> list[object]:
+def _shared_code(processor: Processor) -> object_files.LinkedObject:
+    def build() -> bytes:
         from warplens.dropin.loading import machine_code  # A library that comes from the cache needs no LLVM.
 
-        code, offsets = machine_code.build()
-        return [code.hex(), offsets]
+        return machine_code.build(processor)
 
-    code, offsets = cache.remembered("libraries", "shared code", build)
-    return bytes.fromhex(code), offsets
+    return object_files.link(cache.cached("libraries", cache.digest(processor.name, sources.digest()), build))
+
+
+def _returns_structure(symbol: str) -> bool:
+    declared = abi.FUNCTIONS.get(symbol)
+    return declared is not None and declared[0] in abi.STRUCTURES
 
 
 def _data(soname: str, stubs: int) -> bytes:
@@ -77,32 +78,38 @@ def _data(soname: str, stubs: int) -> bytes:
     return memory.raw + strings
 
 
-def _library(soname: str) -> bytes:
+def library(soname: str, processor: Processor) -> bytes:
+    """Return the file of a library."""
     names = symbols(soname)
-    shared_code, offsets = _shared_code()
+    shared_code, offsets, references = _shared_code(processor)
+    in_stub = [each for each in references if 0 <= each.place - offsets["stub"] < 8 * STUB_CODE_WORDS]
     code = bytearray(shared_code)
     exports = {STATE_SYMBOL: offsets["state_address"]}
     memory = ctypes.create_string_buffer(shared_code[offsets["stub"] :][: 8 * STUB_CODE_WORDS], _STUB_BYTES)
     stub = Stub.at(ctypes.addressof(memory))
     for number, name in enumerate(names):
         exports[name] = len(code)
-        stub.dispatcher_distance = offsets["dispatcher"] - len(code)
+        dispatcher = "structure_dispatcher" if _returns_structure(name) else "dispatcher"
+        stub.dispatcher_distance = offsets[dispatcher] - len(code)
         stub.number = number
         stub.fallback = _fallback(name)
         stub.shortcut = shortcuts.flags_of(name)
         code += memory.raw
+        for reference in in_stub:
+            reference.moved(exports[name] - offsets["stub"]).resolve(code)
     if LOADED_SYMBOL in exports:
         exports[_LOAD_HOOK] = offsets["load_hook"]
     data = _data(soname, len(names))
-    is_versioned = soname == abi.RUNTIME
-    return shared_object.write(soname, bytes(code), data, exports, _imports(), is_versioned, offsets[".eh_frame"])
+    is_versioned = soname.startswith("libcudart.")
+    unwinding = offsets[".eh_frame"]
+    return shared_object.write(processor, soname, bytes(code), data, exports, _imports(), is_versioned, unwinding)
 
 
 def install(folder: Path, soname: str) -> Path:
     """Write a library, and beside it a link with the name that linkers look for."""
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise InputError("standing in for CUDA's libraries needs Linux on x86-64")
-    key = cache.digest(soname, json.dumps(texts()), sources.digest())
-    (folder / soname).write_bytes(cache.cached("libraries", key, lambda: _library(soname)))
-    (folder / soname.rpartition(".")[0]).symlink_to(soname)
+    processor = this_processor()
+    key = cache.digest(soname, processor.name, json.dumps(texts()), sources.digest())
+    (folder / soname).write_bytes(cache.cached("libraries", key, lambda: library(soname, processor)))
+    if not (link := folder / soname.rpartition(".")[0]).exists():
+        link.symlink_to(soname)
     return folder / soname

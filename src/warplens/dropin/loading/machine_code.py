@@ -1,35 +1,26 @@
-"""Compile the native code that all forwarding libraries share, and resolve the references inside it.
+"""Compile the native code that all forwarding libraries share.
 
 Nearly all of the code is native functions in `dispatch` and `detection`. The LLVM text here has only what those can't
 say: passing on another function's arguments, reserving stack memory, and reading the return address.
 """
 
-import io
-import struct
-from typing import Any
-
-from elftools.elf.elffile import ELFFile
-
 from warplens.dropin.loading import detection, dispatch
-from warplens.dropin.loading.shared_object import DATA_OFFSET
 from warplens.dropin.loading.state import SAVED_ARGUMENTS, ActiveCall, SavedException, Stub
 from warplens.native import jit, writer
 from warplens.native.decorators import symbol
 from warplens.native.host import Host
 from warplens.native.linking import write_module
+from warplens.native.processors import Processor
 from warplens.native.records import offset_of, size_of
 
 ARGUMENT_WORDS = 32
 """How many words of arguments the dispatcher passes on. No function that warplens serves has more."""
-_TARGET = Host("x86_64-unknown-linux-gnu", "x86-64", "")
-_RELATIVE_32_BITS = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32.
-_ALLOCATED = 2
 FLOAT_REGISTERS = 2
 """How many registers of floating-point arguments it passes on."""
-_ARGUMENTS = ", ".join(
-    [f"i64 %a{number}" for number in range(ARGUMENT_WORDS)]
-    + [f"double %f{number}" for number in range(FLOAT_REGISTERS)]
-)
+_WORDS = [f"i64 %a{number}" for number in range(ARGUMENT_WORDS)]
+_FLOATS = [f"double %f{number}" for number in range(FLOAT_REGISTERS)]
+_ARGUMENTS = ", ".join(_WORDS + _FLOATS)
+_LATER_ARGUMENTS = ", ".join(_WORDS[1:] + _FLOATS)
 _SAVE_ARGUMENTS = "".join(
     f"  %place{number} = getelementptr i8, ptr %call_memory, i64 {offset_of(ActiveCall, 'arguments') + 8 * number}\n"
     f"  store i64 %a{number}, ptr %place{number}\n"
@@ -42,7 +33,7 @@ _ENTRY_POINTS = f"""
 declare ptr @llvm.returnaddress(i32)
 
 ; Every exported function is a copy of this one. It leaves its caller's arguments where they are.
-define hidden i64 @stub(ptr nest %unused, ...) nounwind "thunk" {{
+define hidden i64 @stub(ptr nest %unused, ...) nounwind "thunk" align 8 {{
   %distance = load volatile i64, ptr getelementptr (i8, ptr @stub, i64 {offset_of(Stub, "dispatcher_distance")})
   %dispatcher = getelementptr i8, ptr @stub, i64 %distance
   %result = musttail call i64 (ptr, ...) %dispatcher(ptr nest @stub, ...)
@@ -72,6 +63,13 @@ serve:
   ret i64 %result
 }}
 
+; The address of a structure to return becomes the first argument. On AArch64 it comes in a register of its own.
+define hidden void @structure_dispatcher(ptr nest %stub, ptr sret(i8) %result, {_LATER_ARGUMENTS}) nounwind uwtable {{
+  %a0 = ptrtoint ptr %result to i64
+  call i64 @dispatcher(ptr nest %stub, {_ARGUMENTS})
+  ret void
+}}
+
 define internal void @starter() nounwind {{
   call i64 @"{symbol(dispatch.find_python)}"({_STATE})
   ret void
@@ -81,49 +79,26 @@ define hidden i64 @state_address() nounwind {{
   ret {_STATE}
 }}
 
-@first_stub = external hidden global i8
+; The first stub follows this code.
+@end_of_code = external hidden global i8
 define hidden void @load_hook() nounwind {{
   %buffer_memory = alloca [{detection.BUFFER_BYTES} x i8], align 16
   %buffer = ptrtoint ptr %buffer_memory to i64
   %return_address = call ptr @llvm.returnaddress(i32 0)
   %caller = ptrtoint ptr %return_address to i64
   call i64 @"{symbol(detection.inspect_file)}"({_STATE}, i64 %caller, i64 %buffer,
-                                               i64 ptrtoint (ptr @first_stub to i64))
+                                               i64 ptrtoint (ptr @end_of_code to i64))
   ret void
 }}
 """
 
 
-def build() -> tuple[bytes, dict[str, int]]:
-    """Return the code, and the offset in it of each function, of `.eh_frame`, and of its end, called `first_stub`."""
-    functions = {each.name: each for module in (dispatch, detection) for each in write_module(module.__name__)}
+def build(processor: Processor) -> bytes:
+    """Return the object file."""
+    target = Host.baseline(processor.name)
+    modules = (write_module(module.__name__) for module in (dispatch, detection))
+    functions = {each.name: each for module in modules for each in module}
     for function in functions.values():
         function.is_private = True
     text, _ = writer.module(list(functions.values()))
-    return _linked(ELFFile(io.BytesIO(jit.object_code(text + _ENTRY_POINTS, _TARGET))))
-
-
-def _linked(elf: Any) -> tuple[bytes, dict[str, int]]:
-    code = bytearray()
-    offsets: dict[str, int] = {}
-    starts: dict[int, int] = {}
-    for index, section in enumerate(elf.iter_sections()):
-        if section["sh_flags"] & _ALLOCATED:
-            code += bytes(-len(code) % max(section["sh_addralign"], 1))
-            starts[index] = offsets[section.name] = len(code)
-            code += section.data() + bytes(4)  # A zero word marks the end of `.eh_frame`.
-    code += bytes(-len(code) % 64)
-    offsets |= {"first_stub": len(code), "data": DATA_OFFSET}
-
-    targets = []
-    for entry in elf.get_section_by_name(".symtab").iter_symbols():
-        if entry["st_shndx"] in starts:
-            offsets[entry.name] = starts[entry["st_shndx"]] + entry["st_value"]
-        targets.append(offsets.get(entry.name))
-    for section in elf.iter_sections("SHT_RELA"):
-        for relocation in section.iter_relocations():
-            target = targets[relocation["r_info_sym"]]
-            assert relocation["r_info_type"] in _RELATIVE_32_BITS and target is not None, relocation
-            place = starts[section["sh_info"]] + relocation["r_offset"]
-            struct.pack_into("<i", code, place, target + relocation["r_addend"] - place)
-    return bytes(code), offsets
+    return jit.object_code(text + _ENTRY_POINTS, target)

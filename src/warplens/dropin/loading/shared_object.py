@@ -1,17 +1,18 @@
-"""Write a small ELF shared library for x86-64, so that users need no compiler or linker."""
+"""Write a small ELF shared library, so that users need no compiler or linker."""
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from warplens.native.processors import Processor
+
 DATA_OFFSET = 0x100000
 """The data is this far after the code, and begins with the addresses of the imports."""
-_PAGE = 0x1000
+_PAGE = 0x10000  # Linux on AArch64 may have pages of 4, 16 or 64 KiB.
 _CODE_AT = _PAGE
 _DATA_AT = _PAGE + DATA_OFFSET
 _GLOBAL_FUNCTION = 0x12
-_ADDRESS_OF_SYMBOL = 6
 _ENTRY_BYTES = 24
 _LOAD, _DYNAMIC, _GNU_EH_FRAME, _GNU_STACK = 1, 2, 0x6474E550, 0x6474E551
 _UNWIND_HEADER = struct.Struct("<4Bi")
@@ -108,15 +109,16 @@ def _section_header(section: _Section, name: int, address: int, offset: int, siz
     return struct.pack("<IIQQQQIIQQ", name, section.type, flags, address, offset, size, *rest)
 
 
-def _file_header(segments: Sequence[tuple[int, ...]], sections_at: int, sections: int) -> bytes:
+def _file_header(machine: int, segments: Sequence[tuple[int, ...]], sections_at: int, sections: int) -> bytes:
     counts = (64, 56, len(segments), 64, sections, _STRINGS)
-    header = b"\x7fELF\x02\x01\x01" + struct.pack("<9xHHIQQQIHHHHHH", 3, 62, 1, 0, 64, sections_at, 0, *counts)
+    header = b"\x7fELF\x02\x01\x01" + struct.pack("<9xHHIQQQIHHHHHH", 3, machine, 1, 0, 64, sections_at, 0, *counts)
     for type, flags, offset, address, size, alignment in segments:
         header += struct.pack("<IIQQQQQQ", type, flags, offset, address, address, size, size, alignment)
     return _padded(header, _PAGE)
 
 
 def write(
+    processor: Processor,
     soname: str,
     code: bytes,
     data: bytes,
@@ -134,7 +136,9 @@ def write(
     libraries = list(dict.fromkeys(imports.values()))
     section_names = [section.name for section in (_TEXT, _DYNAMIC_SECTION, *_TABLES.values())]
     strings, places = _string_table([*names, soname, *libraries, *section_names])
-    relocations = (struct.pack("<QIIq", _DATA_AT + 8 * i, _ADDRESS_OF_SYMBOL, i + 1, 0) for i in range(len(imports)))
+    relocations = (
+        struct.pack("<QIIq", _DATA_AT + 8 * i, processor.import_relocation, i + 1, 0) for i in range(len(imports))
+    )
     tables = {
         _Tag.SYMTAB: bytes(_ENTRY_BYTES) + b"".join(_symbol(places[name], exports.get(name)) for name in names[1:]),
         _Tag.STRTAB: strings,
@@ -163,6 +167,7 @@ def write(
         unwinding.append((_GNU_EH_FRAME, 4, address, address, _UNWIND_HEADER.size, 4))
         text += _UNWIND_HEADER.pack(1, _RELATIVE_SIGNED_WORD, _OMITTED, _OMITTED, eh_frame - len(text) - 4)
     text = _padded(text, _PAGE)
+    assert len(text) <= DATA_OFFSET
     data = _padded(data, 8)
     data_offset = _CODE_AT + len(text)
     dynamic_offset = data_offset + len(data)
@@ -175,5 +180,5 @@ def write(
         (_GNU_STACK, 6, 0, 0, 0, 16),
         *unwinding,
     ]
-    header = _file_header(segments, dynamic_offset + len(dynamic), len(headers))
+    header = _file_header(processor.elf_machine, segments, dynamic_offset + len(dynamic), len(headers))
     return header + text + data + dynamic + b"".join(headers)

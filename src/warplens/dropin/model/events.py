@@ -19,6 +19,7 @@ from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.host_commands import PollingWait
 from warplens.dropin.model.ipc import IpcHandle
 from warplens.dropin.model.queues import Command, ContextWork, StreamWait
+from warplens.native.intrinsics import fence
 
 if TYPE_CHECKING:
     from warplens.dropin.clock.operations import Operation
@@ -68,6 +69,7 @@ class EventRecording(Command):
         with self.work.timeline.lock:
             self.time = time.perf_counter()
             if self._counters is not None:
+                fence()
                 self._counters[_HAPPENED] = max(self._counters[_HAPPENED], self._count)
             self.work.timeline.changed.notify_all()
 
@@ -102,8 +104,10 @@ class Event(HandleObject):
 
     @property
     def has_happened(self) -> bool:
-        if self.counters is not None and self.counters[_HAPPENED] < self.counters[_RECORDED]:
-            return False
+        if self.counters is not None:
+            if self.counters[_HAPPENED] < self.counters[_RECORDED]:
+                return False
+            fence()
         return self.latest is None or self.latest.is_reached
 
 

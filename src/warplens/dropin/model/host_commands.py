@@ -13,6 +13,7 @@ from warplens.dropin.checking.order import OpaqueWait
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.dropin.model.sequences import CommandSequence
+from warplens.native.intrinsics import fence
 
 _POLL_SECONDS = 0.0005
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
@@ -73,6 +74,7 @@ class PollingWait(Command):
     def _poll(self) -> None:
         while not (self._is_over() or self._work.fault):
             time.sleep(_POLL_SECONDS)
+        fence()
         if detector := self._work.timeline.detector:
             self._opaque_wait.opened_at = next(detector.order.serials)
 
@@ -88,6 +90,7 @@ class WriteValue(Command):
     def start(self) -> None:
         if self.check_context and self._is_for_host:
             self.check_context.detector.inform_host(self.check_context.timestamp.clock)
+        fence()
         self._word[0] = self._value
 
 

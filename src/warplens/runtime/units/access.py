@@ -6,10 +6,11 @@ Every bad address is reported from here.
 from warplens.ir.effects import Space
 from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, peek, poke
+from warplens.native.processors import IS_X86
 from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
-from warplens.runtime.state import VECTOR_BYTES, Stop, Use, Warp
+from warplens.runtime.state import VECTOR_BYTES, Stop, UnitError, Use, Warp
 from warplens.runtime.stops import stop
 from warplens.runtime.units.segments import host_address_in_segments
 
@@ -77,6 +78,15 @@ def misaligned(warp: Warp, pc: int, lanes: int, size: int, use: int) -> int:
 
 
 @native
+def allows_atomic(warp: Warp, pc: int, lane: int, host: int, size: int) -> int:
+    """Return whether the processor can update a host address atomically, and stop the worker if not.
+
+    An array's device address is always aligned, but a slice of it may start anywhere on the host.
+    """
+    return True if IS_X86 or not host & size - 1 else stop(warp, pc, Stop.UNIT_ERROR, lane, UnitError.HOST_ALIGNMENT)
+
+
+@native
 def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> int:
     """Check and carry out an access for each of `lanes`. Return zero after a fault.
 
@@ -98,6 +108,8 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
         worker.hosts[lane] = host
         if use != Use.ATOMIC:
             _move(warp, lane, size, size - skipped, VECTOR_BYTES if is_local else 4, use == Use.STORE)
+        elif not allows_atomic(warp, pc, lane, host, size):
+            return False
     return True
 
 

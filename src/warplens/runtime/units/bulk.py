@@ -9,7 +9,7 @@ from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, WINDOW_B
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime import events
 from warplens.runtime.state import Batch, Use, Warp
-from warplens.runtime.units.access import fail, host_address
+from warplens.runtime.units.access import allows_atomic, fail, host_address
 
 CHUNK = 16
 # The values of `WorkerState.asynchronous` while observers are notified of these units' accesses.
@@ -146,7 +146,7 @@ def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int,
     step = element_bytes(element) if routine else min(size, 8)
     origin = locate(warp, pc, source, size, Use.LOAD, size)
     place = locate(warp, pc, target, size, use, size) if origin else 0
-    if not place:
+    if not place or routine and not allows_atomic(warp, pc, lowest(warp.active), place, step):
         return True
     for i in range(size // step):
         if routine:
