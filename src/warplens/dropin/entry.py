@@ -8,10 +8,10 @@ import posix
 import threading
 from typing import Any, NoReturn
 
-from warplens.dropin import abi, calls, device_arrays, interfaces, pytorch, serving
+from warplens.dropin import abi, calls, cuda_bindings, cute_dsl, cutile, device_arrays, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import shutdown, signal_handlers
-from warplens.dropin.loading import forwarder, lookups, state, static
+from warplens.dropin.loading import forwarder, lookups, state, static, texts
 from warplens.dropin.model import repeats
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
@@ -64,6 +64,8 @@ def _attached_system() -> System:
         _finish_at_python_exit(made)
         pytorch.prefer_own_kernels()
         lookups.prefer_stand_ins()
+        cuda_bindings.bind_if_imported()
+        cutile.prepare()
     for soname in SONAMES:
         state.state_of(soname).resolver = _address(_resolver(soname))
     return made
@@ -105,10 +107,16 @@ def _finish_and_exit(status: int) -> NoReturn:
 
 @signal_handlers.deferred_in
 def _bind_static_runtime(path: bytes, base: int) -> None:
+    file = os.fsdecode(path)
     try:
-        static.bind(os.fsdecode(path), base)
+        if texts.BINDINGS_FILE in file:
+            cuda_bindings.bind_once_initialized(file)
+        elif texts.CUTE_FILE in file:
+            cute_dsl.bind(file, base)
+        else:
+            static.bind(file, base)
     except Exception as error:
-        internal_error(f"reading {os.fsdecode(path)}", error)
+        internal_error(f"reading {file}", error)
 
 
 def _resolver(soname: str) -> Any:

@@ -1,5 +1,7 @@
 """Hopper's tensor memory accelerator: copies of runs of bytes, and of boxes out of tensors. They run asynchronously."""
 
+import re
+
 from warplens.ir import routines
 from warplens.ir.effects import Commit
 from warplens.ir.routines import Routine
@@ -19,6 +21,7 @@ from warplens.runtime.units.bulk import Element
 from warplens.runtime.units.tensor_copies import Traversal
 
 _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
+_POLICY = re.compile(r"desc\[UR(\d+|Z)\]")
 _BOX_EXTRAS_ROLE = "in its high half the mask of the blocks for `.MULTICAST`, and in its low half `.IM2COL`'s offsets"
 
 
@@ -68,9 +71,10 @@ def uniforms(op: Operation, which: int, count: int) -> list[Value]:
 def _take_cache_policy(op: Operation) -> None:
     """Consume a last operand such as `desc[UR4]`, which only sets a cache policy."""
     last = op[-1].operand
-    if isinstance(last, Name) and last.text.startswith("desc[UR") and last.text[7:-1].isdigit():
+    if isinstance(last, Name) and (policy := _POLICY.fullmatch(last.text)):
         op.name(op.take(-1, "a policy for L2, which changes no result"))
-        op.get(Register("UR", int(last.text[7:-1])))
+        if policy[1] != "Z":
+            op.get(Register("UR", int(policy[1])))
 
 
 def _reduction(op: Operation, wanted: bool) -> Value | int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from warplens.cores import usable_cores
-from warplens.errors import InputError
+from warplens.errors import InputError, UnsupportedError
 from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
 from warplens.launch.memory.address_space import (
@@ -37,6 +37,10 @@ _MAX_STACK = 512 * KIB
 _LISTING_STACK = 16 * KIB
 _STACK_ENTRIES = 1024
 _WORKSPACE_BYTES = 64
+_HIDDEN_PARAMETERS = (
+    "NVIDIA's driver makes the tensor maps of this tile kernel through an undocumented interface. Compile it with "
+    "`allow_tma=False` on its loads and stores"
+)
 
 
 def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
@@ -75,6 +79,8 @@ class Launch:
         self.heap_watcher: HeapWatcher | None = None
         self.child_watcher: ChildWatcher | None = None
 
+        if self.kernel.has_hidden_parameters:
+            raise UnsupportedError(f"can't run {self.kernel.title}: {_HIDDEN_PARAMETERS}")
         asked = request.grid, request.block, request.shared_mem, request.cooperative, request.cluster
         geometry = validation.validate(self.kernel, self.kernel.arch, *asked)
         self.grid, self.block, self.cluster, dynamic_shared, self.resident_limit = geometry

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -90,6 +90,20 @@ def entry(functions: Sequence[FunctionWriter], target: Host, optimize: bool = Fa
     return names.encode() + b"\n" + object_code(text, target, optimize)
 
 
+def link(object_files: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> LinkedCode:
+    """Link object files into this process. A symbol that `imports` does not give is looked up in the process."""
+    with LOCK:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in object_files:
+            builder.add_object_img(code)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        owner = builder.link(_linker(), f"library{next(_library_numbers)}")
+        return LinkedCode({name: owner[name] for name in exports}, owner)
+
+
 def load(
     key: object,
     write: Callable[[], Sequence[FunctionWriter]],
@@ -106,15 +120,9 @@ def load(
         stored = cache.cached(KIND, cache_key(key), lambda: entry(write(), host(), optimize))
         names, _, code = stored.partition(b"\n")
         exports, imports = json.loads(names)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in imports:
-            builder.import_symbol(name, resolve(name))
-        for name in exports:
-            builder.export_symbol(name)
-        owner = builder.link(_linker(), f"library{next(_library_numbers)}")
-        addresses = {name: owner[name] for name in exports}
+        linked = link([code], {name: resolve(name) for name in imports}, exports)
         if settings.debugs("perf"):
             from warplens.native import perf_map
 
-            perf_map.add(code, addresses, label)
-        return LinkedCode(addresses, owner)
+            perf_map.add(code, linked.addresses, label)
+        return linked

@@ -147,6 +147,7 @@ class KernelInfo:
     `image` is the kernel's cubin, and `virtual_arch` the number of the PTX target that it was compiled through.
     `references` are the handles of its texture and surface references, which the driver puts after the parameters.
     `grid_counts_clusters` is true for a kernel with `__block_size__`, whose launches give the grid in clusters.
+    `has_hidden_parameters` is true for a tile kernel whose tensor maps the driver makes, after the parameters.
     """
 
     name: str
@@ -164,6 +165,7 @@ class KernelInfo:
     needs_cluster: bool = False
     max_cluster_blocks: int | None = None
     grid_counts_clusters: bool = False
+    has_hidden_parameters: bool = False
     barriers: int = 0
     banks: Mapping[int, Segment] = field(default_factory=dict)
     data: ModuleData | None = None

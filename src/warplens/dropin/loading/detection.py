@@ -2,7 +2,7 @@
 
 It runs for every shared object of every process under `exec`, and telling Python about a file starts the interpreter.
 So it first looks at the file itself, and tells Python only if the file has a section of kernels, or has a symbol table
-and the name of a runtime function in its last 8 MiB.
+and the name of a runtime function in its last 8 MiB. Two stripped files are known by their paths.
 """
 
 import mmap
@@ -54,6 +54,12 @@ def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
 
 
 @native
+def _is_known(state: LibraryState, path: int) -> int:
+    size = invoke(c_library(state).strlen, path)
+    return _contains(state, path, size, state.bindings_file_text) | _contains(state, path, size, state.cute_file_text)
+
+
+@native
 def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_python: int) -> None:
     """Look at the file that holds `code_address`, and perhaps call `tell_python` with its path and its load bias."""
     libc = c_library(state)
@@ -65,7 +71,7 @@ def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_pytho
     errno_address = invoke(libc.errno_location)
     errno = peek(errno_address, 4)
     file = invoke(libc.open, path, _READ)
-    if _may_have_runtime(state, file, buffer):
+    if _is_known(state, path) or _may_have_runtime(state, file, buffer):
         invoke(tell_python, path, peek(link_map, 8))
     invoke(libc.close, file)
     poke(errno_address, 4, errno)

@@ -230,6 +230,8 @@ class LibraryState(Record):
     kernel_section_text: int
     symbol_section_text: int
     runtime_symbol_text: int
+    bindings_file_text: int
+    cute_file_text: int
     blocked_signals: Annotated[Array[int], SIGNAL_SET_WORDS]
 
 

@@ -5,8 +5,10 @@ has run. The functions are found by their symbols, so a stripped file is left as
 """
 
 import ctypes
+import itertools
 import mmap
 import struct
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -21,7 +23,7 @@ _SYMBOL = np.dtype(
 _FUNCTION = 2
 _NEEDED = 1
 _JUMP = struct.Struct("<2sQ2s")
-_ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
+ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
 _LIBC = ctypes.CDLL(None)
 _LIBC.mprotect.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int]
 
@@ -31,6 +33,21 @@ def _has_shared_runtime(elf: Elf) -> bool:
     return any(tag == _NEEDED and names.startswith(b"libcudart.", name) for tag, name in elf.table(".dynamic", "<qQ"))
 
 
+def functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[str, int]:
+    """Return the offset of each function that a symbol table defines, among those with one of the prefixes."""
+    table = elf.by_name[table_name]
+    symbols = np.frombuffer(elf.contents(table), _SYMBOL)
+    names = elf.contents(elf.sections[table.link])
+    if not any(prefix in names for prefix in prefixes):
+        return {}
+    defined = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] != 0)]
+    return {
+        names[start : names.index(0, start)].decode(errors="replace"): address
+        for start, address in zip(defined["name"].tolist(), defined["at"].tolist(), strict=True)
+        if names.startswith(prefixes, start)
+    }
+
+
 def runtime_functions(path: str) -> dict[str, int]:
     """Return the offset of each function of CUDA 13's runtime that a file defines."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -38,17 +55,8 @@ def runtime_functions(path: str) -> dict[str, int]:
         table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
         if not table or _has_shared_runtime(elf):
             return {}
-        symbols = np.frombuffer(elf.contents(table), _SYMBOL)
-        names = elf.contents(elf.sections[table.link])
-    if b"__cudaRegisterFatBinary\0" not in names:
-        return {}
-    defined = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] != 0)]
-    found = {
-        names[start : names.index(0, start)].decode(errors="replace"): address
-        for start, address in zip(defined["name"].tolist(), defined["at"].tolist(), strict=True)
-        if names.startswith((b"cuda", b"__cuda"), start)
-    }
-    if "__cudaRegisterFatBinary" not in found or _ONLY_BEFORE_13 in found:
+        found = functions(elf, table.name, (b"cuda", b"__cuda"))
+    if "__cudaRegisterFatBinary" not in found or ONLY_BEFORE_13 in found:
         return {}
     return {name: found[name] for name in abi.exports(abi.RUNTIME) if name in found}
 
@@ -61,17 +69,24 @@ def has_runtime(path: str) -> bool:
         return False
 
 
-def bind(path: str, base: int) -> None:
-    """Redirect the runtime in a loaded file. `base` is the address at which the file was loaded."""
-    functions = runtime_functions(path)
-    if not functions:
+def redirect(targets: Mapping[int, int]) -> None:
+    """Make the function at each address, all in one file, jump to its target.
+
+    A jump may reach into the padding after a short function. If one would reach the next function, none is written.
+    """
+    if not targets or any(second - first < _JUMP.size for first, second in itertools.pairwise(sorted(targets))):
         return
-    start = base + min(functions.values()) & -mmap.PAGESIZE
-    size = base + max(functions.values()) + _JUMP.size - start
+    start = min(targets) & -mmap.PAGESIZE
+    size = max(targets) + _JUMP.size - start
     # Other threads may be running code in these pages, so they stay executable.
     if _LIBC.mprotect(start, size, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC):
         return
-    for name, address in functions.items():
-        jump = _JUMP.pack(b"\x48\xb8", objects.address_of(abi.RUNTIME, name), b"\xff\xe0")  # mov rax; jmp rax
-        ctypes.memmove(base + address, jump, len(jump))
+    for address, target in targets.items():
+        jump = _JUMP.pack(b"\x48\xb8", target, b"\xff\xe0")  # mov rax; jmp rax
+        ctypes.memmove(address, jump, len(jump))
     _LIBC.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC)
+
+
+def bind(path: str, base: int) -> None:
+    """Redirect the runtime in a loaded file. `base` is the address at which the file was loaded."""
+    redirect({base + at: objects.address_of(abi.RUNTIME, name) for name, at in runtime_functions(path).items()})

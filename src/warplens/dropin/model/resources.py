@@ -134,10 +134,15 @@ class FunctionResources:
         return config._replace(cluster=config.cluster or self.required_cluster)
 
     def active_clusters(self, config: LaunchConfig) -> int:
-        """Return how many clusters run at once. That is zero without a cluster, or if a block does not fit an SM."""
+        """Return how many clusters run at once. That is zero without a cluster, or if a block does not fit an SM.
+
+        Unlike a launch, the question may name another block than the kernel requires, as the CuTe DSL's does.
+        """
         threads = math.prod(config.block)
         if not (config.cluster or self.required_cluster) or not self.blocks(threads, config.shared_mem):
             return 0
-        geometry = self.geometry(config._replace(cooperative=False))
-        per_sm = self.blocks(math.prod(geometry.block), config.shared_mem)
+        geometry = self.geometry(
+            config._replace(block=(1, 1, 1) if self._kernel.required_block else config.block, cooperative=False)
+        )
+        per_sm = self.blocks(math.prod(geometry.block) if threads == 1 else threads, config.shared_mem)
         return validation.active_clusters(per_sm, math.prod(geometry.cluster))

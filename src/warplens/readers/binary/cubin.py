@@ -143,6 +143,14 @@ class Cubin:
         symbol = self.entries.get(function, self.helpers.get(function, 0))
         return self._register_counts.get(symbol) or self.elf.by_name[f".text.{function}"].info >> 24 or None
 
+    def has_hidden_parameters(self, kernel: str) -> bool:
+        """Whether a kernel has parameters after the declared ones, which the cubin's host code makes for the driver."""
+        if ".nv.host" not in self.elf.by_name:
+            return False
+        info = self.info(f".nv.info.{kernel}")
+        declared = max((each.offset + each.size for each in info.parameters()), default=0)
+        return info.small.get(Attribute.PARAMETER_BYTES, 0) > declared
+
     def _kernel(self, name: str, stack: int, banks: dict[int, Segment], data: ModuleData) -> KernelInfo:
         """Describe one kernel from its `.nv.info` attributes."""
         info = self.info(f".nv.info.{name}")
@@ -171,6 +179,7 @@ class Cubin:
             needs_cluster=Attribute.EXPLICIT_CLUSTER in info.small,
             max_cluster_blocks=next(iter(info.words(Attribute.MAX_CLUSTER_RANK)), None),
             grid_counts_clusters=Attribute.BLOCKS_ARE_CLUSTERS in info.small,
+            has_hidden_parameters=self.has_hidden_parameters(name),
             barriers=info.small.get(Attribute.BARRIERS, 0) & 0xFF,
             banks=banks,
             data=data,

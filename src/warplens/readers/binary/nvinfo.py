@@ -27,6 +27,7 @@ class Attribute(IntEnum):
     FRAME_SIZE = 0x11
     STACK_SIZE = 0x12
     PARAMETER = 0x17
+    PARAMETER_BYTES = 0x19
     MOST_REGISTERS = 0x1B
     EXITS = 0x1C
     COLLECTIVE_ADDRESSES = 0x28
