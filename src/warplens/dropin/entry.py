@@ -6,7 +6,7 @@ import functools
 import os
 import posix
 import threading
-from typing import Any, NoReturn
+from typing import Any
 
 from warplens.dropin import abi, calls, cuda_bindings, cute_dsl, cutile, device_arrays, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
@@ -94,15 +94,7 @@ def _finish_at_python_exit(made: System) -> None:
 
     shutdown.prepare(finish)
     if settings().check or settings().coverage:
-        # The children of `multiprocessing` end with `os._exit`, and their last launches must run too.
-        os._exit = _finish_and_exit
-
-
-def _finish_and_exit(status: int) -> NoReturn:
-    try:
-        shutdown.run_last_actions()
-    finally:
-        posix._exit(status)  # noqa: SLF001
+        shutdown.finish_before_os_exit()
 
 
 @signal_handlers.deferred_in

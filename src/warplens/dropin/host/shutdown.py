@@ -14,13 +14,14 @@ import builtins
 import ctypes
 import io
 import os
+import posix
 import sys
 import threading
 import time
 from collections.abc import Callable
 from importlib import machinery
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from warplens.dropin.loading import state
 from warplens.dropin.loading.state import Phase
@@ -125,6 +126,18 @@ _AFTER_LATE_CALL = _Hook(_withdraw_imports)
 def run_last_actions() -> None:
     for action in _last_actions:
         action()
+
+
+def finish_before_os_exit() -> None:
+    """The children of `multiprocessing` end with `os._exit`. Call this if their last commands must run too."""
+    os._exit = _finish_and_exit
+
+
+def _finish_and_exit(status: int) -> NoReturn:
+    try:
+        run_last_actions()
+    finally:
+        posix._exit(status)  # noqa: SLF001
 
 
 def _detach() -> None:

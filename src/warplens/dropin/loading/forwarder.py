@@ -46,7 +46,7 @@ def _fallback(symbol: str) -> Fallback:
     """Destructors still free things after the interpreter has gone, and ask for the device to do it on."""
     if call_kinds.submits_work(symbol) or call_kinds.allocates(symbol):
         return Fallback.REFUSE
-    if symbol in ("cudaGetErrorString", "cudaGetErrorName"):
+    if symbol in ("cudaGetErrorString", "cudaGetErrorName", "ncclGetErrorString", "ncclGetLastError"):
         return Fallback.RETURN_TEXT
     return Fallback.GIVE_FIRST_DEVICE if symbol == "cudaGetDevice" else Fallback.SUCCEED
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from warplens.dropin import abi
 
-_PREFIXES = "cublas", "cusolver", "cusparse"
+_PREFIXES = "cublas", "cusolver", "cusparse", "nccl"
 
 
 def prefer_stand_ins() -> None:
