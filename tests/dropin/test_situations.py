@@ -28,7 +28,7 @@ def program(built):
         ("--check crash", "", "race:", 1),
         ("library", "status 700", "cublasSscal writes 8 bytes of x at offset 0 of allocation", 0),
         ("--check library", "status 700", "out-of-bounds: in a library", 1),
-        ("unknown", "15, status 0", "cublasSsyrk is not supported", 2),
+        ("unknown", "15, status 0", "cublasSsbmv is not supported", 2),
     ],
 )
 def test_a_situation(execute, program, words, output, message, status):

@@ -45,7 +45,7 @@ extern "C" int situation(const char* name) {
     ((int (*)(void**))dlsym(RTLD_DEFAULT, "cublasCreate_v2"))(&handle);
     ((int (*)(void*, int, float*, void*, int))dlsym(RTLD_DEFAULT, "cublasSscal_v2"))(handle, 2, &factor, data, 1);
   }
-  if (is("unknown")) printf("%d, ", ((int (*)())dlsym(RTLD_DEFAULT, "cublasSsyrk_v2"))());
+  if (is("unknown")) printf("%d, ", ((int (*)())dlsym(RTLD_DEFAULT, "cublasSsbmv_v2"))());
   const int status = cudaDeviceSynchronize();
   cudaMemcpy(&value, data, 4, cudaMemcpyDefault);
   return printf("status %d, value %d\n", status, value), 0;

@@ -74,9 +74,9 @@ ALL = (
     Library(
         "cuSOLVER",
         "cusolver",
-        headers=("cusolverDn.h",),
+        headers=("cusolverDn.h", "cusolverSp.h"),
         macro_headers=("cusolver_common.h",),
-        modules=("cusolver.factorizations", "cusolver.spectra"),
+        modules=("cusolver.factorizations", "cusolver.sparse", "cusolver.spectra"),
         statuses={
             "CUDA_ERROR_INVALID_VALUE": "CUSOLVER_STATUS_INVALID_VALUE",
             "CUDA_ERROR_INVALID_HANDLE": "CUSOLVER_STATUS_NOT_INITIALIZED",
@@ -89,7 +89,9 @@ ALL = (
         "cusparse",
         headers=("cusparse.h",),
         macro_headers=("cusparse.h",),
-        modules=("cusparse.conversions", "cusparse.products", "cusparse.resizing", "cusparse.triangles"),
+        modules=tuple(
+            f"cusparse.{name}" for name in ("conversions", "products", "resizing", "triangles", "tridiagonal")
+        ),
         statuses={
             "CUDA_ERROR_INVALID_VALUE": "CUSPARSE_STATUS_INVALID_VALUE",
             "CUDA_ERROR_INVALID_HANDLE": "CUSPARSE_STATUS_NOT_INITIALIZED",

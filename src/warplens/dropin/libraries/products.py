@@ -194,6 +194,28 @@ def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: A
         compute(blas.stream, call, add, blas.scalar("alpha", alpha, matrix.dtype), *vectors, matrix)
 
 
+@api(typed_names("syrk"))
+def update_symmetric(
+    blas: BlasHandle, fill: int, operation: int, n: int, k: int, *arguments: int, call: ApiCall
+) -> None:
+    """Only one triangle of C changes. A real matrix's conjugate transpose is its transpose."""
+
+    def update(alpha: Array, a: Array, beta: Array, c: Array) -> None:
+        triangle = np.tri(n, dtype=bool) if fill == C.CUBLAS_FILL_MODE_LOWER else np.tri(n, dtype=bool).T
+        np.copyto(c, scaled_sum(alpha, a @ a.mT, beta, c), where=triangle)
+
+    alpha, a, lda, beta, c, ldc = arguments
+    factor = StoredMatrices("A", a, type_of(call), lda).read_as(1, n, k, operation)
+    result = StoredMatrices("C", c, type_of(call), ldc).read_as(1, n, n).written()
+    require(fill in (C.CUBLAS_FILL_MODE_LOWER, C.CUBLAS_FILL_MODE_UPPER))
+    require(operation != C.CUBLAS_OP_C or result.dtype.kind != "c")
+    if n:
+        scale = blas.scalar("alpha", alpha, result.dtype)
+        factor = factor._replace(shape=(1, n, 0)) if is_known_zero(scale) else factor
+        require(c and (a or not all(factor.shape)))
+        compute(blas.stream, call, update, scale, factor, blas.scalar("beta", beta, result.dtype), result)
+
+
 @api(typed_names("geam"))
 def add_matrices(
     blas: BlasHandle, a_operation: int, b_operation: int, m: int, n: int, *arguments: int, call: ApiCall

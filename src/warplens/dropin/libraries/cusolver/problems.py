@@ -43,7 +43,7 @@ _CHECKED_FOR_SIZES = {
     "Xgeev|Xgesvd": "m n types",
 }
 """What the function for a routine's workspace size checks. It accepts anything else."""
-_WAITS = re.compile(r"sytrf|X?gesvdj?|gesvdaStridedBatched|X?syevd|syevj|sygvd|Xgeev")
+_WAITS = re.compile(r"sytrf|X?gesvd[jp]?|gesvdaStridedBatched|X?syevd|syevj|sygvd|Xgeev")
 """The routines that a stream capture can't record."""
 _WORKSPACE_ELEMENTS = 64
 """The stand-ins need no workspace. They ask for a small one, so that a wrong or shared one is found."""
@@ -88,13 +88,13 @@ class Problem:
         return self.uplo == C.CUBLAS_FILL_MODE_LOWER
 
     def _dtype(self, name: str) -> DType:
-        """Eigenvalues and singular values are real, except those of a general matrix."""
+        """Singular values and a tridiagonal form are real, and so are eigenvalues but those of a general matrix."""
         if name in ("ipiv", "info"):
             return _INT32 if self._declared[name] == "*i32" else np.dtype(np.int64)
         dtype = DTYPES[self.type]
         if name == "w" and self.routine == "Xgeev":
             return dtype if self.datatypew == self.type else np.result_type(dtype, np.complex64)
-        return np.zeros(0, dtype).real.dtype if name in ("w", "s") else dtype
+        return np.zeros(0, dtype).real.dtype if name in ("w", "s", "d", "e") else dtype
 
     def _has_valid_types(self) -> bool:
         """Return whether the arguments' data types agree. A function with only one matrix ignores the compute type."""
@@ -198,7 +198,7 @@ def _symbols(routine: str) -> list[str]:
     """LAPACK calls a complex routine unitary or Hermitian, where the real one is orthogonal or symmetric."""
     if routine.startswith("X"):
         return [f"cusolverDn{routine}"]
-    as_complex = re.sub("^sy(?=ev|gv)", "he", re.sub("^or", "un", routine))
+    as_complex = re.sub("^sy(?=ev|gv|trd)", "he", re.sub("^or", "un", routine))
     return [f"cusolverDn{letter}{routine if letter in 'SD' else as_complex}" for letter in "SDCZ"]
 
 

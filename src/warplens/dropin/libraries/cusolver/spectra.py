@@ -11,6 +11,7 @@ from warplens.dropin.libraries.cusolver.problems import Problem, routines
 from warplens.dropin.libraries.datatypes import Array
 from warplens.dropin.libraries.lapack import routine
 from warplens.dropin.libraries.strided import StridedArray
+from warplens.dropin.marshalling import write_number
 from warplens.dropin.status import LibraryFailure
 
 _LARGEST_IN_A_BATCH = 32
@@ -47,6 +48,22 @@ def symmetric_eigenvalues(problem: Problem) -> None:
     n = problem.n
     problem.check(lda=problem.lda >= max(n, 1), batchsize=problem.batch > 0 or not problem.is_generic)
     problem.solve(solve, problem.matrices("a", n, n).written(), problem.vectors("w", n).written())
+
+
+@routines("sytrd")
+def tridiagonal_form(problem: Problem) -> None:
+    def reduce(a: Array, diagonal: Array, beside: Array, tau: Array) -> None:
+        if n == 1:
+            diagonal[...] = a[0].real
+        else:
+            sytrd = routine("hetrd" if problem.is_complex else "sytrd", a)
+            a[...], diagonal[...], beside[...], tau[...], _ = sytrd(a, lower=problem.is_lower)
+
+    n = problem.n
+    problem.check(lda=problem.lda >= max(n, 1))
+    lengths = {"d": n, "e": max(n - 1, 0), "tau": max(n - 1, 0)}
+    vectors = (problem.vectors(name, length).written() for name, length in lengths.items())
+    problem.solve(reduce, problem.matrices("a", n, n).written(), *vectors)
 
 
 @routines("sygvd")
@@ -133,10 +150,12 @@ def _singular_vectors(problem: Problem, left: int, right: int) -> tuple[StridedA
     return u.written(), v.written()
 
 
-@routines("gesvdj gesvdjBatched")
-def singular_values_by_rotations(problem: Problem) -> None:
+@routines("gesvdj gesvdjBatched Xgesvdp")
+def singular_values_of_any_shape(problem: Problem) -> None:
+    """`gesvdp` may perturb a matrix that is nearly singular, and says by how much. The stand-in never does."""
+
     def solve(a: Array, values: Array, left: Array, right: Array) -> int:
-        if problem.routine == "gesvdj" or problem.is_complex or not (problem.jobz and np.isfinite(a).all()):
+        if problem.routine != "gesvdjBatched" or problem.is_complex or not (problem.jobz and np.isfinite(a).all()):
             return _decompose_to_columns(a, values, left, right)
         left[...], values[...], right[...] = rotations.singular_vectors(a)
         return 0
@@ -149,6 +168,8 @@ def singular_values_by_rotations(problem: Problem) -> None:
     vectors = _singular_vectors(problem, *(min(m, n), min(m, n)) if problem.get("econ", 0) else (m, n))
     values = problem.vectors("s", min(m, n)).written()
     problem.solve(solve, problem.matrices("a", m, n).written(), values, *vectors)
+    if perturbation := problem.get("h_err_sigma", 0):
+        write_number(perturbation, 0, 8)
 
 
 @routines("gesvdaStridedBatched")
