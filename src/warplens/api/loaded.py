@@ -68,8 +68,8 @@ class LoadedModule:
 
     def owner_of(self, variable: str) -> ModuleMemory:
         """Find the memory of the cubin that defines a variable."""
-        for data in (kernel.data for kernel in self.info.kernels):
-            if data and variable in data.variables:
+        for data in self.info.data():
+            if variable in data.variables:
                 return self.memory_of(data)
         raise InputError(f"there is no variable {variable!r} in this input")
 

@@ -252,10 +252,16 @@ def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
 
 
 class Kernels(Sequence[KernelInfo]):
-    """A lazy sequence of kernels, since a program uses few of the thousands that a library has."""
+    """A lazy sequence of kernels, since a program uses few of the thousands that a library has.
 
-    def __init__(self, symbols: list[str], make: Callable[[int], KernelInfo]) -> None:
+    `lone_data` has the variables of the cubins that have no kernel.
+    """
+
+    def __init__(
+        self, symbols: list[str], make: Callable[[int], KernelInfo], lone_data: Sequence[ModuleData] = ()
+    ) -> None:
         self.symbols = symbols
+        self.lone_data = lone_data
         self._make = make
         self._positions = {name: position for position, name in enumerate(symbols)}
         self._made: dict[int, KernelInfo] = {}
@@ -271,7 +277,8 @@ class Kernels(Sequence[KernelInfo]):
             return listed[number][position - starts[number]]
 
         names = (part.symbols if isinstance(part, Kernels) else [each.name for each in part] for part in listed)
-        return Kernels([*itertools.chain.from_iterable(names)], make)
+        lone_data = [data for part in listed if isinstance(part, Kernels) for data in part.lone_data]
+        return Kernels([*itertools.chain.from_iterable(names)], make, lone_data)
 
     def named(self, symbol: str) -> KernelInfo | None:
         return self[self._positions[symbol]] if symbol in self._positions else None
@@ -302,6 +309,11 @@ class ModuleInfo:
     def kernel(self, symbol: str) -> KernelInfo | None:
         """Find a kernel by its symbol. If several have that symbol, return the last."""
         return self._table.named(symbol)
+
+    def data(self) -> Iterator[ModuleData]:
+        """Yield the data of each cubin, perhaps more than once."""
+        yield from self._table.lone_data
+        yield from (kernel.data for kernel in self.kernels if kernel.data)
 
     @functools.cached_property
     def _table(self) -> Kernels:

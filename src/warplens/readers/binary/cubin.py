@@ -136,7 +136,7 @@ class Cubin:
             stack = max(sizes.get(self.entries[name], 0) for sizes in (frames, stacks))
             return self._kernel(name, stack, own_banks[name], data)
 
-        return Kernels(listed, make)
+        return Kernels(listed, make, () if listed else (data,))
 
     def registers(self, function: str) -> int | None:
         """Return the number of registers that a function gives each thread, if the cubin says."""

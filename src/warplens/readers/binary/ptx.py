@@ -46,8 +46,8 @@ def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
     source = _with_header(_with_lines(source, name), arch)
     source = _UNLINKABLE_VERSION.sub(r"\g<1>3.1", source)
     linked = linker.link([(linker.PTX, source.encode())], arch, ["-lineinfo"])
-    kernels = with_ptx(cubin.kernels(linked.cubin), source)
-    return ModuleInfo(kernels, (*notes, *warnings_in(linked.log)), {name: text})
+    kernels = cubin.kernels(linked.cubin)
+    return ModuleInfo(with_ptx(kernels, source) or kernels, (*notes, *warnings_in(linked.log)), {name: text})
 
 
 def warnings_in(log: str) -> list[str]:
