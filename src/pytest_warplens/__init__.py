@@ -39,8 +39,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
     if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
         raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
-    if "torch" in sys.modules:
-        raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
+    for module, name in {"torch": "PyTorch", "jax": "JAX"}.items():
+        if module in sys.modules:
+            raise pytest.UsageError(f"--warplens: a plugin has imported {name}; use `warplens exec --check -- pytest`")
     outer = session.settings_in_environment() if session.VARIABLE in os.environ else None
     is_watched = options.warplens and not options.warplens_unwatched
     # A watched launch that is small is kept anyway, so that its findings come with a command that debugs them.

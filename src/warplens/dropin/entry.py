@@ -8,7 +8,18 @@ import posix
 import threading
 from typing import Any
 
-from warplens.dropin import abi, calls, cuda_bindings, cute_dsl, cutile, device_arrays, interfaces, pytorch, serving
+from warplens.dropin import (
+    abi,
+    calls,
+    cuda_bindings,
+    cute_dsl,
+    cutile,
+    device_arrays,
+    interfaces,
+    jax,
+    pytorch,
+    serving,
+)
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import shutdown, signal_handlers
 from warplens.dropin.loading import forwarder, lookups, state, static, texts
@@ -63,6 +74,7 @@ def _attached_system() -> System:
     else:
         _finish_at_python_exit(made)
         pytorch.prefer_own_kernels()
+        jax.prepare()
         lookups.prefer_stand_ins()
         cuda_bindings.bind_if_imported()
         cutile.prepare()

@@ -15,6 +15,7 @@ from warplens.dropin.loading import objects, state
 CACHING = (
     "a tensor's overruns and unwritten memory are not found with PyTorch's native allocator: leave its backend unset"
 )
+WITHOUT_CUDA = "this PyTorch was built without CUDA, so its own operators run on the CPU"
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 

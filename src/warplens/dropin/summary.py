@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from warplens.dropin.clock import profile as clock_profile
 from warplens.dropin.gpu_choice import timed_model
+from warplens.dropin.pytorch import WITHOUT_CUDA
 from warplens.dropin.session import UNFINISHED, Settings, unfinished_processes
 from warplens.views.terminal import counted
 
@@ -30,7 +31,11 @@ def conclude(entries: Sequence[dict[str, Any]], status: int, check: bool) -> Con
     found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
     missed = [entry["not_run"] for entry in entries if "not_run" in entry]
     watched = sum("watched" in entry for entry in entries)
+    notes = dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry)
     is_cut_short = status > 128
+    if check and not watched and WITHOUT_CUDA in notes:
+        missed.append(WITHOUT_CUDA)
+        del notes[WITHOUT_CUDA]
     if unfinished_processes(entries) and not is_cut_short:
         missed.append(UNFINISHED)
     messages = [Message(counted(len(found), "finding"))] if found else []
@@ -40,8 +45,8 @@ def conclude(entries: Sequence[dict[str, Any]], status: int, check: bool) -> Con
         messages.append(Message("the program was ended by a signal, so the check is not complete", is_warning=True))
     elif check and not found:
         clean = f"no findings in {counted(watched, 'launch')}"
-        messages.append(Message(clean if watched else "no kernel was launched, so none was checked"))
-    messages += map(Message, dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry))
+        messages.append(Message(clean) if watched else Message("no kernel was launched, so none was checked", True))
+    messages += map(Message, notes)
     if status == 128 + signal.SIGINT:
         return Conclusion(messages, status)
     if missed and not (found and watched):

@@ -1,0 +1,72 @@
+"""Make JAX find the simulated GPU and the stand-ins, and choose the defaults of XLA that suit a simulator.
+
+JAX looks for a GPU among the device nodes, which only the system could add. So that one function of its is replaced.
+"""
+
+import os
+import re
+import sys
+from types import ModuleType
+
+from warplens.dropin.loading import imports, native_lookups, objects
+from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settings
+
+_PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
+_PLUGIN_FILE = re.compile(r"/(jax_cuda\d+_plugin|jax_plugins/xla_cuda\d+)/[^/]+\.so$")
+_OWN_CONVOLUTIONS = "--xla_disable_hlo_passes=conv-rewriter"
+# Without the autotuner, nothing compares a Triton product with cuBLAS's, and the default one is wrong for int8.
+_NO_AUTOTUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+_ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
+_EXACT_ALLOCATOR = "platform"
+_CACHING = f"an array's overruns and unwritten memory may not be found with this allocator: leave {_ALLOCATOR} unset"
+_TEMPORARIES = "the temporaries of one XLA computation share an allocation, so overruns among them are not found"
+_ON_THE_CPU = (
+    "JAX runs on its CPU, because its CUDA plugin is missing or has failed. Install `jax[cuda13]`, or set "
+    "JAX_PLATFORMS=cpu if the CPU is meant"
+)
+
+
+def _redirect_lookups() -> None:
+    native_lookups.prefer_stand_ins([each for each in objects.mappings() if _PLUGIN_FILE.search(each.path)])
+
+
+def _has_gpu() -> bool:
+    """JAX asks this before it starts its CUDA backend, or when it has none and no platform was chosen."""
+    if "cuda" not in sys.modules["jax._src.xla_bridge"]._backend_factories:  # noqa: SLF001
+        if sys.modules["jax"].config.values.get("jax_platform_name") != "cpu":
+            say(_ON_THE_CPU, once=True)
+            not_run("JAX ran on its CPU")
+        return False
+    _redirect_lookups()
+    if settings().check:
+        blind_spot(_TEMPORARIES if os.environ.get(_ALLOCATOR) == _EXACT_ALLOCATOR else _CACHING)
+    return True
+
+
+def replace_search() -> None:
+    """Take the place of JAX's search for a GPU."""
+    vars(sys.modules["jax._src.hardware_utils"])["has_visible_nvidia_gpu"] = _has_gpu
+
+
+def _choose_defaults() -> None:
+    """XLA takes the last value of a flag, so the program's own flags win."""
+    given = os.environ.get("XLA_FLAGS", "")
+    flags = _OWN_CONVOLUTIONS if settings().autotuning == Autotuning.ALL else f"{_OWN_CONVOLUTIONS} {_NO_AUTOTUNING}"
+    is_file = bool(given.strip()) and not given.lstrip().startswith("--")
+    if flags not in given and not is_file:
+        os.environ["XLA_FLAGS"] = f"{flags} {given}".strip()
+    if settings().check:
+        os.environ.setdefault(_ALLOCATOR, _EXACT_ALLOCATOR)
+
+
+def _adapt(plugin: ModuleType) -> None:
+    """The plugin is about to ask the libraries for their versions, and the program has set its variables by now."""
+    replace_search()
+    _redirect_lookups()
+    _choose_defaults()
+
+
+def prepare() -> None:
+    """Adapt JAX when it imports its CUDA plugin, which it does at its first computation."""
+    for name in _PLUGINS:
+        imports.after_import(name, _adapt)

@@ -1,0 +1,99 @@
+"""JAX and PyTorch are too large to install here, so packages of the same shape stand for them."""
+
+import os
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from support import ROOT, need_host_compiler
+
+ENTRY_POINTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+PACKAGES = {
+    "jax/__init__.py": """
+import types
+from jax._src import hardware_utils, xla_bridge
+config = types.SimpleNamespace(values={})
+""",
+    "jax/_src/hardware_utils.py": "def has_visible_nvidia_gpu(): return False",
+    "jax/_src/xla_bridge.py": "_backend_factories = {}",
+    "jax_plugins/xla_cuda13/__init__.py": "import jax; jax.xla_bridge._backend_factories['cuda'] = None",
+    "torch/__init__.py": "from . import version",
+    "torch/version.py": "cuda = None",
+}
+LOOK_UPS = """
+#include <dlfcn.h>
+extern "C" int cublasLtGetVersion() { return -1; }
+extern "C" int other() { return 7; }
+extern "C" int getpid() noexcept { return -2; }
+extern "C" int call(const char* path, const char* name) { return ((int (*)())dlsym(dlopen(path, RTLD_NOW), name))(); }
+"""
+START = "import ctypes, os, jax; ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, text in PACKAGES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+@pytest.mark.parametrize("binding", ["lazy", "now"])
+def test_the_plugin_finds_a_gpu_and_the_stand_ins(execute, folder, binding):
+    need_host_compiler()
+    plugin = "./jax_plugins/xla_cuda13/plugin.so"
+    line = ["g++", "-shared", "-fPIC", f"-Wl,-z,relro,-z,{binding}", "-xc++", "-", "-ldl", "-o", plugin]
+    subprocess.run(line, input=LOOK_UPS, text=True, cwd=folder, check=True)
+    script = f"""
+import jax_plugins.xla_cuda13
+plugin = ctypes.CDLL("{plugin}")
+def called(): return [plugin.call(b"{plugin}", name) for name in (b"cublasLtGetVersion", b"other", b"getpid")]
+version = ctypes.CDLL(None).cublasLtGetVersion()
+print(called(), jax.hardware_utils.has_visible_nvidia_gpu(), called() == [version, 7, -2])
+"""
+    done = execute(sys.executable, "-c", START + script, cwd=folder)
+    assert (done.stdout, done.returncode) == ("[-1, 7, -2] True True\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "allocator", "is_tuned"), [([], "None", False), (["--check", "--all-configs"], "platform", True)]
+)
+def test_the_programs_own_flags_come_last(execute, folder, options, allocator, is_tuned):
+    script = """
+os.environ["XLA_FLAGS"] = "--own"
+import jax_plugins.xla_cuda13
+print(os.environ["XLA_FLAGS"], os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR"))
+"""
+    *ours, own, chosen = execute(*options, sys.executable, "-c", START + script, cwd=folder).stdout.split()
+    assert (own, chosen, "--xla_gpu_autotune_level=0" not in ours) == ("--own", allocator, is_tuned)
+
+
+@pytest.mark.parametrize(("choice", "status"), [("", 2), ("cpu", 0)])
+def test_jax_without_its_plugin_is_reported_unless_the_cpu_was_chosen(execute, folder, choice, status):
+    script = f"""
+import jax, {ENTRY_POINTS["jax_plugins"]["warplens"]} as plugin
+jax.config.values["jax_platform_name"] = "{choice}"
+plugin.initialize()
+jax.hardware_utils.has_visible_nvidia_gpu()
+"""
+    done = execute(sys.executable, "-c", script, cwd=folder)
+    assert (done.returncode, "JAX runs on its CPU" in done.stderr) == (status, bool(status))
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 0), (["--check"], 2)])
+def test_pytorch_without_cuda_is_reported(execute, folder, options, status):
+    script = f"import pkgutil, torch; pkgutil.resolve_name('{ENTRY_POINTS['torch.backends']['warplens']}')()"
+    done = execute(*options, sys.executable, "-c", script, cwd=folder)
+    assert done.returncode == status and done.stderr.count("PyTorch was built without CUDA") == 1
+
+
+def test_outside_a_session_the_entry_points_import_nothing():
+    script = """
+import sys, warplens.dropin.cpu_fallbacks as plugin
+before = set(sys.modules)
+plugin.initialize(), plugin.note_pytorch_without_cuda()
+print(set(sys.modules) - before, "numpy" in before)
+"""
+    outside = {name: value for name, value in os.environ.items() if name != "WARPLENS_SESSION"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=outside, text=True) == "set() False\n"
