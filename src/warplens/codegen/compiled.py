@@ -1,5 +1,6 @@
-"""Manage a kernel's host code. A region is encoded when a warp first reaches it, and compiled once it is hot."""
+"""Manage a kernel's host code. A basic block is encoded when a warp reaches it, and a region compiled once hot."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from warplens.codegen.interpreter import bytecode
 from warplens.codegen.interpreter.bytecode import Bytecode
 from warplens.codegen.layout import CodeLayout
 from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier, tier_name
-from warplens.native import jit
+from warplens.native import instruction_cache, jit
 from warplens.native.host import host
 from warplens.native.writer import module
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, Warp
@@ -44,12 +45,15 @@ _UNLIMITED = 1 << 62
 class _Region:
     """A region that has been reached in the interpreter or in baseline code.
 
-    `columns` says whether whole warps have reached it, and partial ones. `granted` sums its bytecode's budgets.
+    `columns` says whether whole warps have reached it, and partial ones. `encoded` has the starts of the basic blocks
+    that have bytecode. The interpreter counts `budget` down, and asks for code while it is negative. `granted` sums all
+    the budgets so far.
     """
 
     blocks: list[BasicBlock]
     columns: set[int] = field(default_factory=set)
-    bytecode: Bytecode | None = None
+    encoded: list[int] = field(default_factory=list)
+    budget: ctypes.c_int64 = field(default_factory=ctypes.c_int64)
     granted: int = 0
     baseline: int = 0
 
@@ -78,6 +82,7 @@ class HostCode:
         self._tables: dict[Variant, NDArray[np.int64]] = {}
         self._libraries: list[jit.LinkedCode] = []
         self._regions: dict[int, _Region] = {}
+        self._bytecode = Bytecode(key, functools.partial(_encode, flow))
         self._requests = Requests(flow, key, keeps_all)
         self._awaited: list[_Region] = []
         """The hot regions whose baseline code has been requested."""
@@ -98,7 +103,7 @@ class HostCode:
             variant = self._variant_at(address)
             column = _WHOLE if is_whole else _PARTIAL
             if variant is None:
-                self._provide_first_tiers(self._reached(pc, column))
+                self._provide_first_tiers(self._reached(pc, column), pc)
             elif self.table(variant)[pc, column]:
                 return
             elif isinstance(variant, Stepping):
@@ -106,6 +111,17 @@ class HostCode:
                 self.table(variant)[[block.start for block in blocks], _EITHER] = self._compile(blocks, variant)
             else:
                 self._provide_optimized(self._reached(pc, column), variant, column)
+
+    def provide_all(self) -> None:
+        """Make code for every basic block, as if a whole warp had reached it."""
+        for pc in self._layout.starts[:-1]:
+            self.provide(self.table(None).ctypes.data, pc, is_whole=True)
+
+    def save(self) -> None:
+        """Put any new bytecode in the cache."""
+        if self._bytecode.has_unsaved:
+            with jit.LOCK:
+                self._bytecode.save()
 
     def adopt_finished(self) -> None:
         """Move the hot regions whose baseline code has been compiled in the background to that code."""
@@ -143,8 +159,8 @@ class HostCode:
 
     def _reached(self, pc: int, column: int) -> _Region:
         """Note that a warp has reached the region at `pc`, and return it."""
-        blocks = self._layout.blocks_at(pc)
-        region = self._regions.setdefault(blocks[0].start, _Region(blocks))
+        if (region := self._regions.get(start := self._layout.region_start(pc))) is None:
+            region = self._regions[start] = _Region(self._layout.blocks_at(pc))
         region.columns.add(column)
         return region
 
@@ -152,23 +168,24 @@ class HostCode:
         """Return False for the rest of a basic block that an indirect branch has entered in its middle."""
         return self._layout.starts_block(region.blocks[0].start)
 
-    def _provide_first_tiers(self, region: _Region) -> None:
-        """Give a region baseline code if that is cached, chosen or worth waiting for, and else bytecode."""
+    def _provide_first_tiers(self, region: _Region, pc: int) -> None:
+        """Give a region baseline code if that is cached, chosen or worth waiting for, and else bytecode for `pc`."""
         tier = chosen_tier()
-        is_cached = tier is None and not region.bytecode and self._requests.is_ready(region.blocks)
+        is_cached = tier is None and not region.encoded and self._requests.is_ready(region.blocks)
         if region.baseline or is_cached or tier in (Tier.BASELINE, Tier.OPTIMIZING):
             self._use_baseline(region)
             return
-        code = region.bytecode = region.bytecode or self._encode(region)
-        if code.budget <= 0:
+        if pc not in region.encoded:
+            self._load_bytecode(region, pc)
+        if region.budget.value <= 0:
             most = _RUNS_BEFORE_WAITING * region.length
             if region.granted and tier is None and (region.granted >= most or self._await(region)):
                 self._use_baseline(region)
                 return
             first = max(RUNS_BEFORE_REQUESTING * region.length, WORTH_A_PROCESS)
-            code.budget = more = _UNLIMITED if tier else min(region.granted or first, most - region.granted)
+            region.budget.value = more = _UNLIMITED if tier else min(region.granted or first, most - region.granted)
             region.granted += 0 if tier else more
-        self._publish(region, bytecode.interpreter())
+        self._publish(region, region.encoded, bytecode.interpreter())
 
     def _await(self, region: _Region) -> bool:
         """Request a hot region's baseline code, and return whether it is ready."""
@@ -176,34 +193,35 @@ class HostCode:
             self._awaited.append(region)
         return self._requests.request(region.blocks)
 
-    def _encode(self, region: _Region) -> Bytecode:
-        def encode() -> bytes:
-            from warplens.codegen.interpreter import encoder
-
-            return encoder.encode(self._flow(), region.blocks)
-
-        code = Bytecode((self._key, region.blocks), len(region.blocks), encode)
-        self.table(None)[region.starts, BYTECODE_COLUMN] = code.entries
-        _log_tier(self._label(region.blocks, "interpreter"))
-        if settings.debugs("ir"):
+    def _load_bytecode(self, region: _Region, pc: int) -> None:
+        """Load the basic block at `pc`. With a region's first one, also load the others that the cache has."""
+        is_first = not region.encoded
+        blocks = [block for block in region.blocks if block.start == pc or is_first and self._bytecode.has(block)]
+        table = self.table(None)
+        for block, address in zip(blocks, self._bytecode.link(blocks, ctypes.addressof(region.budget)), strict=True):
+            table[block.start, BYTECODE_COLUMN] = address
+            region.encoded.append(block.start)
+        instruction_cache.synchronize_cores()
+        if is_first:
+            _log_tier(self._label(region.blocks, "interpreter"))
+        if is_first and settings.debugs("ir"):
             from warplens.codegen import dumps
 
             dumps.dump_instructions(self._flow(), region.blocks)
-        return code
 
     def _use_baseline(self, region: _Region) -> None:
         region.baseline = region.baseline or self._compile(region.blocks, None)
-        self._publish(region, region.baseline)
+        self._publish(region, region.starts, region.baseline)
         if region in self._awaited:
             self._awaited.remove(region)
 
-    def _publish(self, region: _Region, function: int) -> None:
-        """Enter a function in the first tiers' table, only for the kinds of warp that have reached its region.
+    def _publish(self, region: _Region, starts: list[int], function: int) -> None:
+        """Enter a function in some rows of the first tiers' table, for the kinds of warp that have reached its region.
 
         The other kind will stop there once, which tells that its optimized code is needed too.
         """
         for column in region.columns:
-            self.table(None)[region.starts, column] = function
+            self.table(None)[starts, column] = function
 
     def _provide_optimized(self, region: _Region, variant: Specialization, column: int) -> None:
         """Give a region its optimized code for whole warps or for partial ones. That falls back on baseline code."""
@@ -240,6 +258,12 @@ class HostCode:
         from warplens.codegen.compiler import KernelCompiler
 
         return KernelCompiler(self._flow, self._keeps_all)
+
+
+def _encode(flow: Callable[[], Flow], block: BasicBlock) -> list[int]:
+    from warplens.codegen.interpreter import encoder
+
+    return encoder.encode(flow(), block)
 
 
 def _log_tier(label: str) -> None:

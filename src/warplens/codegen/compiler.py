@@ -28,6 +28,7 @@ class KernelCompiler:
 
     def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> FunctionWriter:
         """Emit the LLVM function for a region, in the tier that `variant` selects."""
+        blocks = self._flow().cut_at_refusals(blocks)
         if isinstance(variant, Stepping):
             region = RegionBuilder(self._flow(), dict.fromkeys(blocks, liveness.EVERYTHING), target, stepping=variant)
             return write_region(region, BaselineEmitter(region))

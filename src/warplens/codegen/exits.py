@@ -7,7 +7,7 @@ The interpreter's handlers, baseline code and optimized code all use it, so ever
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow, Meaning
+from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen.lowering.accesses import STOPPED
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP
 from warplens.ir.effects import Action, Atomic, Control, Semantics, Space
@@ -35,7 +35,7 @@ class DirectJump(NamedTuple):
 def jump_to(flow: Flow, block: BasicBlock, target: int) -> DirectJump:
     """Describe the jump from the end of a basic block to the instruction `target`."""
     closes_loop = target < block.end
-    return DirectJump(target, closes_loop, closes_loop and _streams(flow.meanings[target : block.end]))
+    return DirectJump(target, closes_loop, closes_loop and _streams(flow, BasicBlock(target, block.end)))
 
 
 def service_target(flow: Flow, block: BasicBlock, control: Control) -> int | None:
@@ -45,12 +45,14 @@ def service_target(flow: Flow, block: BasicBlock, control: Control) -> int | Non
     return block.end if control.target is None else flow.code.index_at[control.target]
 
 
-def _streams(loop: Sequence[Meaning]) -> bool:
+def _streams(flow: Flow, loop: BasicBlock) -> bool:
     """Return whether a loop is short, uses global memory, and neither waits for other warps nor signals to them."""
-    meanings = (meaning for meaning in loop[: STREAMING_SLICE_INSTRUCTIONS + 1] if isinstance(meaning, Semantics))
+    if len(loop.indices) > STREAMING_SLICE_INSTRUCTIONS:
+        return False
+    meanings = (each for each in flow.meanings[loop.start : loop.end] if isinstance(each, Semantics))
     used = [e for meaning in meanings for e in meaning.accesses if e.access.space in (Space.GLOBAL, Space.GENERIC)]
     is_plain = not any(isinstance(effect, Atomic) or effect.access.volatile for effect in used)
-    return bool(used) and is_plain and len(loop) <= STREAMING_SLICE_INSTRUCTIONS
+    return bool(used) and is_plain
 
 
 def consume_fuel(out: FunctionWriter, instructions: int | str) -> str:

@@ -48,6 +48,8 @@ def warm(part: str) -> None:
             [kernel] = warplens.load(Path(__file__).with_name(name), "sm_90a").values()
             launch = kernel.check if part == "watched" else kernel
             launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
+            for executable in kernel.internal.program.executables:
+                executable.provide_all_code()
         return b"warm"
 
     if cache.reserve(_KIND, _key(part)):

@@ -1,11 +1,12 @@
 """The table of instruction definitions, and `lift`, which turns an instruction into its semantics."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from warplens import collector
-from warplens.ir.effects import Semantics
+from warplens.ir.effects import Semantics, Write
 from warplens.ir.rules import READABLE_SIMPLIFIER
 from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.isa.traits import Trait, Unit
@@ -15,6 +16,13 @@ from warplens.program.instruction import Form, Instruction
 _Define = Callable[[Operation], None]
 _ChooseUnit = Callable[[Form, Arch], Unit]
 _MAX_CACHED = 100_000
+_ARITHMETIC_FAMILIES = {
+    f"warplens.isa.{family}"
+    for family in (
+        *("bits", "compare", "convert", "float_pairs", "floating", "half", "integer", "integer_legacy", "moves"),
+        *("packed", "special_functions", "video"),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,16 @@ def traits_of(form: Form, arch: Arch) -> Trait:
     return definition.traits if definition else Trait.NONE
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def is_arithmetic(opcode: str, arch: int) -> bool:
+    """Whether every form of an opcode only writes registers, which is known without lifting any.
+
+    Before Maxwell, any instruction may end with a SYNC.
+    """
+    definition = definition_of(opcode, Arch(arch))
+    return arch >= 50 and definition is not None and definition.define.__module__ in _ARITHMETIC_FAMILIES
+
+
 def definitions_sharing(definition: Definition) -> list[Definition]:
     """Return every definition that has the same defining function, in the order of that function's decorators."""
     return [other for other in reversed(_in_order) if other.define is definition.define]
@@ -144,9 +162,11 @@ def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
         semantics = op.finish()
     except NotModelled as refusal:
         return Refusal(str(refusal))
+    effects = semantics.effects
+    assert not is_arithmetic(opcode, arch.number) or all(type(effect) is Write for effect in effects)
+    collector.exempt((key, semantics, effects, semantics.reads, semantics.writes, *effects))
     if not op.depends_on_address:
         if len(_lifted) > _MAX_CACHED:
             _lifted.clear()
         _lifted[key] = semantics
-        collector.exempt((key,))
     return semantics

@@ -67,7 +67,8 @@ def runtime_functions(arch: Arch) -> Entries:
 def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
     """Synthesize stand-ins for the instructions that control can reach and the listing lacks.
 
-    A fragment starts at its first instruction, and ends where control leaves it forwards.
+    `entries` must have the instructions that transfer control, and those that no other follows. A fragment starts at
+    its first instruction, and ends where control leaves it forwards.
     """
     bundle = code.arch.bundle_bytes
     wanted = {0}
@@ -79,7 +80,8 @@ def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
     first = min(code.index_at)
     last = max(code.index_at)
     made = dict[int, tuple[Instruction, Meaning]]()
-    for address in {a + 8 if bundle and a % bundle == 0 and a not in entries else a for a in wanted} - entries.keys():
+    present = {*entries, *(instruction.address for instruction in code.instructions)}
+    for address in {a + 8 if bundle and a % bundle == 0 and a not in present else a for a in wanted} - present:
         if not fragment:
             advice = "; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
             meaning = MissingInput("the listing lacks it" + ("" if first < address < last else advice))

@@ -25,16 +25,18 @@ class Instrument(ABC):
 
     `scratch_owner` is the index of its scratch space. An instrument that `hides_registers` keeps hidden copies of the
     registers. Several instruments apply in turn, each to the result of the one before, so none may add, drop or move
-    whole instructions.
+    whole instructions. One that `keeps_blocks` adds no transfer of control and no call that works in place, so the
+    kernel can be divided into basic blocks before any instruction is rewritten.
     """
 
     key: Hashable
     scratch_owner: ScratchOwner
     hides_registers = False
+    keeps_blocks = False
 
     @abstractmethod
-    def apply(self, flow: Flow) -> list[Meaning]:
-        """Return the new meaning of each instruction."""
+    def apply(self, flow: Flow) -> Sequence[Meaning]:
+        """Return the new meaning of each instruction, perhaps in a `LazyList`."""
 
     @abstractmethod
     def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:

@@ -141,9 +141,10 @@ class Launch:
 
     def _check_parameters(self, parameters: bytes) -> None:
         """If no declared parameters have checked the arguments, require as many bytes as the code reads."""
-        needed = self.executable.needs.parameter_bytes
         given = len(parameters)
-        if (self.kernel.parameters is None or not given) and needed > given + -given % 4:
+        if self.kernel.parameters is not None and given:
+            return
+        if (needed := self.executable.parameter_bytes) > given + -given % 4:
             hint = "a buffer takes 8 and most numbers 4, and `warplens explain` shows how each is used"
             raise InputError(
                 f"{self.kernel.title} reads {needed} bytes of parameters, but the arguments have {given}; {hint}"
@@ -184,7 +185,7 @@ class Launch:
         """Return the bytes of each thread's stack, with a margin if calls or `alloca` make its need unknown."""
         known = self.kernel.stack
         asked = self.request.stack_size
-        is_open_ended = self.executable.needs.has_calls or self.executable.needs.grows_stack
+        is_open_ended = self.executable.needs.is_stack_open_ended
         size = _LISTING_STACK if known is None else known + DEFAULT_STACK_BYTES * is_open_ended
         size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
         whole_number("the kernel's stack size", size, 0, _MAX_STACK + DEFAULT_STACK_BYTES)

@@ -47,6 +47,11 @@ class Program:
         program._launched = {}  # noqa: SLF001
         return program
 
+    @property
+    def executables(self) -> list[Executable]:
+        """The forms in which the kernel has been prepared so far."""
+        return list(self._executables.values())
+
     def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
         """Return the kernel prepared for constant banks of these sizes, as a whole kernel or as a `fragment`."""
         sizes = {number: bank.size for number, bank in sorted(banks.items())}

@@ -252,6 +252,7 @@ class Run:
         launch = self.launch
         retired = self.retired
         self._tiering.count(retired - counted)
+        self._translation.compiled.save()
         if launch.budget is not None and retired > launch.budget:
             self._team.recall()
             block = self._team.running_block() or Block.at(self.first_worker.record.blocks[0])
@@ -272,6 +273,7 @@ class Run:
 
             runtime_calls.call(launch, warp, record.pc, record.detail, launch.request.output or _to_stdout)
         else:
+            self._translation.compiled.save()
             raise faults.explain(launch, record)
 
 

@@ -2,9 +2,8 @@
 
 import bisect
 import functools
-import gc
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from warplens import collector
@@ -60,11 +59,26 @@ def may_go_on(meaning: Meaning) -> bool:
     return not (transfers(meaning) and any(is_constant(transfer.when, 1) for transfer in departures(meaning)))
 
 
+def before_gaps(code: Code) -> list[int]:
+    """Return the indices of the instructions that the next one does not follow in memory. The last is among them."""
+    return [*itertools.filterfalse(code.follows_on, range(len(code.instructions)))]
+
+
+def untracked(meaning: Meaning) -> Meaning:
+    """Hide an instrumented meaning from the garbage collector, as `lift` does with its own, and return it."""
+    if isinstance(meaning, Semantics):
+        collector.exempt((meaning, meaning.effects, *meaning.effects))
+    return meaning
+
+
 class Flow:
     """A kernel's code, the semantics of each instruction (`meanings`), and its basic blocks.
 
     A block ends at every transfer of control, barriers included, and at every instruction that is not modelled.
     `longest` limits the number of instructions in a block. `probes` are listed by the indices of their instructions.
+
+    `meanings` may be a `LazyList`. Only the instructions in `notable`, which is sorted, may do more than write
+    registers, so a search for accesses or transfers need not lift the others.
     """
 
     def __init__(
@@ -73,28 +87,33 @@ class Flow:
         meanings: Sequence[Meaning] | None = None,
         longest: int | None = None,
         probes: Mapping[int, Sequence[Probe]] = {},
+        notable: Sequence[int] | None = None,
     ) -> None:
         self.code = code
         self.probes = probes
         self.longest = longest
         self.meanings = meanings or [lift(instruction, code.arch) for instruction in code.instructions]
-        new = {id(m): m for m in filter(gc.is_tracked, self.meanings) if isinstance(m, Semantics)}
-        collector.exempt(part for m in new.values() for part in (m, m.effects, m.reads, m.writes, *m.effects))
-        collector.exempt(code.instructions)
+        self.notable = range(len(self.meanings)) if notable is None else notable
 
     @functools.cached_property
     def blocks(self) -> list[BasicBlock]:
+        return self.cut_at_refusals(self.coarse_blocks)
+
+    @functools.cached_property
+    def coarse_blocks(self) -> list[BasicBlock]:
+        """The basic blocks as they would be if every instruction were modelled, which `notable` is enough to find."""
         count = len(self.meanings)
         addresses = set(self.code.functions)
-        starts = {0, count}
-        for index, meaning in enumerate(self.meanings):
-            changes = transfers(meaning)
-            if changes or isinstance(meaning, Refusal) or not self.code.follows_on(index):
-                starts.add(index + 1)
-            if isinstance(meaning, Semantics) and any(isinstance(e, Call) and e.in_place for e in meaning.effects):
-                # Between blocks, all registers are in memory, where the callee needs them.
-                starts.update((index, index + 1))
-            addresses.update(change.target for change in changes if change.target is not None)
+        starts = {0, count, *(index + 1 for index in before_gaps(self.code))}
+        for index in self.notable:
+            meaning = self.meanings[index]
+            for effect in meaning.effects if isinstance(meaning, Semantics) else ():
+                if isinstance(effect, _TRANSFERS):
+                    starts.add(index + 1)
+                    addresses.update(() if effect.target is None else (effect.target,))
+                elif isinstance(effect, Call) and effect.in_place:
+                    # Between blocks, all registers are in memory, where the callee needs them.
+                    starts.update((index, index + 1))
             addresses.update(self.code.instructions[index].targets)
         ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})
         step = self.longest or count
@@ -103,6 +122,19 @@ class Flow:
             for start, end in itertools.pairwise(ordered)
             for i in range(start, end, step)
         ]
+
+    def cut_at_refusals(self, blocks: Iterable[BasicBlock]) -> list[BasicBlock]:
+        """Divide some coarse blocks so that each instruction that is not modelled ends a basic block."""
+        pieces = []
+        for start, end in blocks:
+            for index in range(start, end):
+                if index + 1 == end or isinstance(self.meanings[index], Refusal):
+                    pieces.append(BasicBlock(start, index + 1))
+                    start = index + 1
+        return pieces
+
+    def notable_in(self, block: BasicBlock) -> Sequence[int]:
+        return self.notable[bisect.bisect_left(self.notable, block.start) : bisect.bisect_left(self.notable, block.end)]
 
     def successors(self, block: BasicBlock, into_calls: bool = True) -> list[int]:
         """Return the indices of the instructions that a block can pass control to.

@@ -1,9 +1,10 @@
 """The instrument of a watched run, which adds calls to the checker and hidden registers to a kernel."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from warplens.analysis.cfg.flow import Flow, Meaning, transfers
+from warplens.analysis.cfg.flow import Flow, Meaning, transfers, untracked
+from warplens.analysis.cfg.lazy import LazyList
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
 from warplens.checks.dynamic import (
@@ -54,6 +55,7 @@ class CheckerInstrument(Instrument):
 
     scratch_owner = ScratchOwner.CHECKER
     hides_registers = True
+    keeps_blocks = True
 
     def __init__(
         self, kernel: KernelInfo, facts: Callable[[], Facts], fragment: bool, stale: bool, follows_global: bool
@@ -100,17 +102,18 @@ class CheckerInstrument(Instrument):
         block = size_of(WatchedBlock) + shared_log.BYTES + self.tensor_bytes + arrays + cells + shared_bytes + 256
         return ScratchBytes(block, size_of(WatchedWarp) + vector + counts + WARP_SIZE * stack_bytes)
 
-    def apply(self, flow: Flow) -> list[Meaning]:
-        """Return the instrumented semantics of each instruction."""
+    def apply(self, flow: Flow) -> Sequence[Meaning]:
+        """Return the instrumented semantics of each instruction. An instruction is instrumented when it is needed."""
         waits = copy_waits(flow)
         bounds_checks = variable_bounds.bounds_checks(self._kernel, self.facts, flow, may_tag=not self._stale)
         waits_for_primary = phases.has_trait(self.facts, Trait.WAITS_FOR_PRIMARY)
         groups = {member.instruction: group for group in self.analysis.load_groups for member in group.members}
         elected = elected_fences(self.facts) if self.analysis.has_fences else {}
-        meanings = list(flow.meanings)
-        for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
+
+        def instrumented(pc: int) -> Meaning:
+            instruction, meaning = flow.code.instructions[pc], flow.meanings[pc]
             if not isinstance(meaning, Semantics):
-                continue
+                return meaning
             index = self.facts.code.index_at.get(instruction.address, -1)
             first = [
                 *self._on_entry(flow, pc),
@@ -124,8 +127,9 @@ class CheckerInstrument(Instrument):
             first += phases.calls(flow, pc, meaning, waits_for_primary)
             tracked = self.hazards.apply(index, meaning)
             watched = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
-            meanings[pc] = merging.merged(groups[index], index, watched) if index in groups else watched
-        return meanings
+            return untracked(merging.merged(groups[index], index, watched) if index in groups else watched)
+
+        return LazyList([None] * len(flow.meanings), instrumented)
 
     def _on_entry(self, flow: Flow, pc: int) -> Iterator[Effect]:
         """Yield the calls that go before an instruction's own effects.

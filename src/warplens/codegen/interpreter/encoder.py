@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from warplens.analysis.cfg.flow import BasicBlock, Flow, Probe
 from warplens.codegen.exits import jump_to, service_target
 from warplens.codegen.interpreter import handlers
@@ -14,32 +12,25 @@ from warplens.ir.effects import Branch, Semantics
 from warplens.ir.nodes import is_constant
 
 
-def encode(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
-    """Encode a region, as `format` describes."""
-    words = [0] * (len(Header) + len(blocks))
+def encode(flow: Flow, block: BasicBlock) -> list[int]:
+    """Encode a basic block: its header, its instructions, the charge of fuel and its exits."""
+    words = [0] * len(Header)
+    words[Header.INSTRUCTIONS] = len(block.indices)
     words[Header.FRAME_BYTES] = SLOT_BYTES
-    for number, block in enumerate(blocks, len(Header)):
-        words[number] = len(words)
-        _add_block(words, flow, block)
-    return np.array(words, np.int64).tobytes()
-
-
-def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
-    """Append a basic block to `words`: its header, its instructions, the charge of fuel and its exits."""
-    words += (len(words), len(block.indices))
     for position, pc in enumerate(block.indices):
         meaning = flow.meanings[pc]
         if not isinstance(meaning, Semantics):
             words += (of_writer(handlers.charge), position, of_writer(handlers.refuse), pc)
-            return
+            return words
         instruction = encode_instruction(meaning.effects)
-        probes = flow.probes.get(pc, ())
-        _add_probes(words, [probe for probe in probes if not is_constant(probe.when, 1)])
+        assert pc + 1 == block.end or not instruction.transfers
+        if probes := flow.probes.get(pc):
+            _add_probes(words, [probe for probe in probes if not is_constant(probe.when, 1)])
         if instruction.needs_pc:
             words += (of_writer(handlers.set_pc), pc, position)
         _add_operations(words, instruction)
-        # As in compiled code, an instruction that faults is not counted.
-        _add_probes(words, [probe for probe in probes if is_constant(probe.when, 1)])
+        if probes:  # As in compiled code, an instruction that faults is not counted.
+            _add_probes(words, [probe for probe in probes if is_constant(probe.when, 1)])
     words += (of_writer(handlers.charge), len(block.indices))
     for transfer, operands in instruction.transfers:
         if isinstance(transfer, Branch):
@@ -51,6 +42,7 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
             words += (of_writer(handlers.control, *form), *operands)
             words += [] if target is None else [target]
     words += (of_writer(handlers.fall_through), block.end)
+    return words
 
 
 def _add_operations(words: list[int], encoded: EncodedInstruction) -> None:

@@ -1,8 +1,7 @@
 """The format of bytecode, which is an array of 64-bit words.
 
-A region starts with a header, and with the position of each basic block. A basic block starts with its own position
-and its number of instructions, and goes on with operations. An operation is the address of its handler, followed by
-its numbers and *operands*.
+Each basic block is encoded by itself. It starts with a `Header`, and goes on with operations. An operation is the
+address of its handler, followed by its numbers and *operands*.
 
 An operand says where a value is: its high half selects a `Base`, and its low half is a signed offset from that. A value
 has 32 lanes, even if they are equal, and a predicate is a lane mask. So most registers are operands as they stand.
@@ -22,23 +21,27 @@ WORD = 0xFFFFFFFF
 
 
 class Header(IntEnum):
-    """The first words of a region: how many warp instructions it may still run, and the size of its frame."""
+    """The first words of a basic block. The two addresses are filled in when it is loaded.
 
-    BUDGET = 0
-    FRAME_BYTES = 1
+    The word at `BUDGET` says how many more warp instructions the block's region may run.
+    """
+
+    CONSTANTS = 0
+    BUDGET = 1
+    INSTRUCTIONS = 2
+    FRAME_BYTES = 3
 
 
 class Base(IntEnum):
     """What an operand's offset is relative to.
 
     The *frame* is the interpreter's part of the stack. Its first slot has the three addresses at these offsets, and
-    after them the current instruction's `pc` and its position in its basic block. A region's constants follow its
-    operations.
+    after them the current instruction's `pc` and its position in its basic block.
     """
 
     FRAME = 0
     WARP = 8
-    REGION = 16
+    CONSTANTS = 16
 
 
 PC_OFFSET = 24

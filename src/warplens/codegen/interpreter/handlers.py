@@ -60,23 +60,25 @@ def interpreter(name: str) -> FunctionWriter:
     pc = out.field("i64", WARP, Warp, "pc")
     row = out.at(out.field("ptr", WARP, Warp, "code"), out.value(f"mul i64 {pc}, {8 * CODE_COLUMNS}"))
     block = out.load("ptr", row, 8 * BYTECODE_COLUMN)
-    region = out.at(block, out.value(f"mul i64 {out.load('i64', block)}, -8"))
+    length, frame_bytes = (out.load("i64", block, 8 * each) for each in (Header.INSTRUCTIONS, Header.FRAME_BYTES))
 
     now = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'clock')}, {out.field('i64', WARP, Warp, 'fuel')}")
-    then = out.value(f"add i64 {out.value(f'urem i64 {now}, {_SAMPLED_INSTRUCTIONS}')}, {out.load('i64', block, 8)}")
+    then = out.value(f"add i64 {out.value(f'urem i64 {now}, {_SAMPLED_INSTRUCTIONS}')}, {length}")
     out.require(out.value(f"icmp uge i64 {then}, {_SAMPLED_INSTRUCTIONS}"), "run", likely=False)
-    left = out.value(f"sub i64 {out.load('i64', region, 8 * Header.BUDGET)}, {_SAMPLED_INSTRUCTIONS}")
-    out.store("i64", left, region, 8 * Header.BUDGET)
+    budget = out.load("ptr", block, 8 * Header.BUDGET)
+    left = out.value(f"sub i64 {out.load('i64', budget)}, {_SAMPLED_INSTRUCTIONS}")
+    out.store("i64", left, budget)
     out.require(out.value(f"icmp slt i64 {left}, 0"), "run", likely=False)
     out.call_native(stop, out.value(f"ptrtoint ptr {WARP} to i64"), pc, Stop.NEEDS_CODE.value, 0, 0)
     out.do(f"ret i64 {Next.GO_ON.value}")
 
     out.start("run")
-    out.do(f"{_FRAME} = alloca i8, i64 {out.load('i64', region, 8 * Header.FRAME_BYTES)}, align 64")
-    for base, address in {Base.FRAME: _FRAME, Base.WARP: WARP, Base.REGION: region}.items():
+    out.do(f"{_FRAME} = alloca i8, i64 {frame_bytes}, align 64")
+    constants = out.load("ptr", block, 8 * Header.CONSTANTS)
+    for base, address in {Base.FRAME: _FRAME, Base.WARP: WARP, Base.CONSTANTS: constants}.items():
         out.store("ptr", address, _FRAME, base.value)
     out.do(f"{_ACTIVE} = load i32, ptr {out.at(WARP, offset_of(Warp, 'active'))}")
-    _dispatch(out, out.at(block, 16), "call")
+    _dispatch(out, out.at(block, 8 * len(Header)), "call")
     return out
 
 
