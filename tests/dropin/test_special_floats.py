@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import DATA, need_module
+from support import DATA, need_module, nvcc
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,41 @@ def test_a_suppressed_overflow_does_not_hide_the_nan_that_it_leads_to(execute, b
     program = built("floats", "shared", "-lineinfo", "-g")
     done = execute("--check", "--floats", "--suppress", "overflow", "--", program, "kernel")
     assert done.returncode == 1 and "nan: " in done.stderr and "overflow: " not in done.stderr
+
+
+@pytest.fixture(scope="module")
+def with_library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site-packages", numbered=False)
+    words = "-arch=sm_90", "-cudart=shared", DATA / "programs/temporaries.cu"
+    nvcc(*words, "-DLIBRARY", "-shared", "-Xcompiler=-fPIC", "-o", folder / "libsteps.so")
+    nvcc(*words, folder / "libsteps.so", "-o", folder / "program")
+    return folder / "program"
+
+
+TEMPORARIES = {
+    "never loaded": ("-1 r10 s21 h02", ""),
+    "tested, then masked": ("-1 r10 t21 m31", ""),
+    "masked after conversions and a copy": ("-1 r10 n21 c32 w43 m54 h05", ""),
+    "masked once it is a NaN": ("0 l10 z21 m22 h02", ""),
+    "freed as an inner step": ("-1 r10 m20 x00", ""),
+    "cleared": ("-1 r10 f10 h01", ""),
+    "the -inf of a mask, given back": ("-inf e10 l21 h02", ""),
+    "on the host after conversions and a copy": ("-1 r10 n21 c32 w43 h04 m44", "nan"),
+    "on the host as a NaN": ("0 l10 z21 h02 m22", "overflow"),
+    "masked, and also on the host": ("-1 r10 m21 h01", "nan"),
+    "a logarithm in place": ("0 l00", "overflow"),
+    "freed as a result": ("-1 r10 x00", "nan"),
+    "left in memory": ("-1 r10 z21", "nan"),
+    "tested, then cleared": ("-1 r10 t21 f10", "nan"),
+    "from the program's own kernel": ("-1 o10 m11", "nan"),
+}
+
+
+@pytest.mark.parametrize(("steps", "kind"), TEMPORARIES.values(), ids=TEMPORARIES)
+def test_a_librarys_birth_is_a_finding_unless_its_values_are_discarded(steps, kind, execute, with_library):
+    done = execute("--check", "--floats", "--", with_library, *steps.split())
+    assert re.findall("warplens: (nan|overflow):", done.stderr) == kind.split(), done.stderr
+    assert done.returncode == bool(kind)
 
 
 def test_floats_need_the_check(execute):

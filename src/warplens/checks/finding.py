@@ -48,7 +48,8 @@ class Finding:
     A finding from a run also has the first `block` and `thread` that met it, the `count` of occurrences, the commands
     that take the debugger there (`debug`), and the seed of the `schedule` if the run had one. Its `sides`
     are that thread's step and, for a race, the other thread's. A NaN `is_from_infinity` if it came from an infinity
-    that was an input or a constant. These two are no part of the public interface.
+    that was an input or a constant, and an infinity `is_logarithm_of_zero` if it was born so. These three are no part
+    of the public interface.
     """
 
     kind: str
@@ -66,10 +67,11 @@ class Finding:
     frames: Frames = ()
     sides: tuple[Occurrence, ...] = field(default=(), repr=False, compare=False)
     is_from_infinity: bool = field(default=False, repr=False, compare=False)
+    is_logarithm_of_zero: bool = field(default=False, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         plain = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
-        del plain["sides"], plain["is_from_infinity"]
+        del plain["sides"], plain["is_from_infinity"], plain["is_logarithm_of_zero"]
         return plain | {"source": self.source and self.source._asdict(), "frames": [f._asdict() for f in self.frames]}
 
 

@@ -74,7 +74,7 @@ class Footprint(NamedTuple):
             return False
         if self.is_even and other.is_even:
             return not other.marks.item(0) & ~self.marks.item(0)
-        ours, theirs = self._common(other)
+        ours, theirs = self.common(other)
         return not (theirs & ~ours).any()
 
     def has(self, marks: int) -> bool:
@@ -87,7 +87,7 @@ class Footprint(NamedTuple):
         Two accesses that are both atomic or volatile do not conflict, and neither does a store of the value already
         there.
         """
-        ours, theirs = self._common(earlier)
+        ours, theirs = self.common(earlier)
         changed = _bytes(ours, Mark.CHANGED)
         read = _bytes(ours, Mark.READ)
         written = _bytes(theirs, Mark.WRITTEN)
@@ -106,7 +106,7 @@ class Footprint(NamedTuple):
 
     def signals(self, other: "Footprint") -> bool:
         """Whether the two could synchronize: both access some word atomically, and at least one of them writes it."""
-        ours, theirs = self._common(other)
+        ours, theirs = self.common(other)
         strong = Mark.STRONG_READ | Mark.STRONG_WRITE
         return bool(((ours & strong != 0) & (theirs & strong != 0) & ((ours | theirs) & Mark.STRONG_WRITE != 0)).any())
 
@@ -116,7 +116,7 @@ class Footprint(NamedTuple):
         is_inside = self.first <= start // 4 < end // 4 <= self.end
         return is_inside and bool((_bytes(_distinct(words), Mark.WRITTEN) == 15).all())
 
-    def _common(self, other: "Footprint") -> tuple[Marks, Marks]:
+    def common(self, other: "Footprint") -> tuple[Marks, Marks]:
         """Return both footprints' marks for the words that they share. If neither varies, one word stands for all."""
         first = max(self.first, other.first)
         count = max(min(self.end, other.end) - first, 0)

@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from warplens.program.source import is_library
+from warplens.program.source import is_generated, is_library
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/|^/(?:usr/)?(?:local/)?lib(?:64)?/")
-_GENERATED = re.compile(r"/torchinductor_")
 
 
 def is_installed(path: str) -> bool:
@@ -40,6 +39,6 @@ class FileSelection:
     def _path_of(self, file: str) -> str | None:
         """Return the real path of a file that a compiler has named, or None if the file is left out."""
         path = os.path.realpath(file)
-        is_own = not (is_library(file) or is_library(path) or is_installed(path) or _GENERATED.search(path))
+        is_own = not (is_library(file) or is_library(path) or is_installed(path) or is_generated(path))
         is_included = _matches(path, self._include) if self._include else is_own
         return path if file and is_included and not _matches(path, self._exclude) else None

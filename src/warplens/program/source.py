@@ -32,6 +32,11 @@ def is_library(file: str) -> bool:
     return bool(_LIBRARY.search(file.replace("\\", "/")))
 
 
+def is_generated(file: str) -> bool:
+    """Whether a path is that of code which `torch.compile` has written."""
+    return "/torchinductor_" in file
+
+
 def own_depth(frames: Sequence[SourceLine]) -> int:
     """Return the position of the innermost frame that is in the user's code.
 

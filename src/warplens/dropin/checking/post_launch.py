@@ -50,14 +50,28 @@ def report_findings(
         session.blind_spot(_NOT_ON_HOST)
         stores = []
     for finding in (*stores, *found):
-        rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
-        stacks = {"the launch is from": stack}
-        if finding.kind == "uninitialized" and "of allocation" in finding.message:
-            stacks |= undefined.source_stacks(_unwritten_sources(effects, allocations))
-        rows[-1:-1] = (row for each in stacks.items() for row in stack_lines(*each))
-        announce(finding, [*rows[:-1], ""], kernel.sources)
+        has_sources = finding.kind == "uninitialized" and "of allocation" in finding.message
+        sources = _unwritten_sources(effects, allocations) if has_sources else {}
+        report_finding(kernel, finding, stack, undefined.source_stacks(sources))
     for text in kernel.checker.blind_spots(kernel.info):
         session.blind_spot(text)
+
+
+def report_finding(kernel: LoadedKernel, finding: Finding, stack: HostStack, others: Mapping[str, HostStack]) -> None:
+    """Report a finding with the stack of its launch, and with `others` under their headings."""
+    rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
+    rows[-1:-1] = (row for each in {"the launch is from": stack, **others}.items() for row in stack_lines(*each))
+    announce(finding, [*rows[:-1], ""], kernel.sources)
+
+
+def accesses_of(effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]) -> list[AllocationAccess]:
+    """Convert the footprints of a launch's grids from windows to allocations."""
+    return [
+        AllocationAccess(allocation, _within(allocation, window, footprint))
+        for grid in effects
+        for window, footprint in grid.footprints.items()
+        if (allocation := allocations.get(window))
+    ]
 
 
 def record_accesses(
@@ -71,16 +85,12 @@ def record_accesses(
 
     `allocations` maps each window to the allocation that it had while the launch ran.
     """
-    accesses = []
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
     carries_structures = any(each and each.undefined and each.undefined.may_have_structures for each in used)
     for grid in effects:
         for window, footprint in grid.footprints.items():
-            if not (allocation := allocations.get(window)):
-                continue
-            accesses.append(AllocationAccess(allocation, _within(allocation, window, footprint)))
-            if not allocation.undefined:
+            if not (allocation := allocations.get(window)) or not allocation.undefined:
                 continue
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
                 allocation.undefined.may_have_structures = _may_store_structures(kernel)
@@ -89,6 +99,7 @@ def record_accesses(
                 allocation.undefined.sources = _unwritten_sources(effects, allocations)
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
+    accesses = accesses_of(effects, allocations)
     return check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
 
 

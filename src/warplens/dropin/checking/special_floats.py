@@ -1,4 +1,4 @@
-"""`--floats` across a program's commands: the births in the stand-ins, and the NaNs that an earlier finding explains.
+"""`--floats` across a program's commands: the births in the stand-ins, and which of a launch's findings are due.
 
 An infinity in a command's input may be a mask's, and a NaN from that is a finding. But it may also come from an
 overflow that has been reported, so the allocations that such an overflow can have reached are remembered.
@@ -9,25 +9,29 @@ import copy
 import functools
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.reports import is_suppressed, report_host_finding
 from warplens.dropin.checking.stacks import HostStack
-
-if TYPE_CHECKING:
-    from warplens.checks.dynamic.grid_effects import GridEffects
-    from warplens.views.sources import Sources
+from warplens.dropin.checking.temporaries import Command, HeldFinding, HeldFindings, has_negative_infinity
+from warplens.program.source import is_generated
 
 _Array = NDArray[Any]
 _reached: set[int] = set()
 """The numbers of the allocations that a reported overflow may have reached."""
+_held = HeldFindings()
+_recent = deque[tuple[HostStack, Sequence[AllocationAccess]]](maxlen=8)
+"""The latest launches, among which are the earlier steps of a library's operator."""
 _PRODUCT = re.compile("gemm|gemv|matmul|ger|geam|axpy|scal|dot", re.IGNORECASE)
 """In these calls, an operand of zero takes no part in any result."""
 _REMEDIES = {
@@ -36,12 +40,14 @@ _REMEDIES = {
 }
 
 
-def forget_overflows() -> None:
-    """Start a new test or cell, to which the overflows so far have not been reported."""
+def conclude() -> None:
+    """End a program, a test or a cell. The overflows so far have not been reported to the next one."""
+    _held.conclude()
     _reached.clear()
+    _recent.clear()
 
 
-def follow(accesses: Sequence[AllocationAccess], overflows: bool = False) -> bool:
+def _follow_overflows(accesses: Sequence[AllocationAccess], overflows: bool = False) -> bool:
     """Note what a command has written, and return whether it has read what a reported overflow may have reached."""
     is_reached = any(each.number in _reached and used.has(ANY_READ) for each, used in accesses)
     if is_reached or overflows:
@@ -49,14 +55,75 @@ def follow(accesses: Sequence[AllocationAccess], overflows: bool = False) -> boo
     return is_reached
 
 
-def without_consequences(
-    found: list[Finding], effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation], sources: "Sources"
-) -> list[Finding]:
-    """Return a launch's findings, without the NaNs that it may only have made of a reported overflow."""
-    used = ((allocations.get(window), footprint) for grid in effects for window, footprint in grid.footprints.items())
-    overflows = any(each.kind == "overflow" and not is_suppressed(each, sources) for each in found)
-    is_reached = follow([AllocationAccess(each, footprint) for each, footprint in used if each], overflows)
-    return [each for each in found if not (is_reached and each.is_from_infinity)]
+def _reads_held_overflow(accesses: Sequence[AllocationAccess]) -> bool:
+    return any(each.is_overflow for each in _held.read_by(accesses))
+
+
+def note_transfer(accesses: Sequence[AllocationAccess], stack: HostStack, is_to_host: bool = False) -> None:
+    """Follow the values of the held findings through a copy or a fill that has run."""
+    if is_to_host:
+        _held.report_read_by(accesses)
+    _held.follow(Command(accesses, stack))
+
+
+def note_free(allocation: TrackedAllocation, stack: HostStack) -> None:
+    _held.note_free(allocation, stack)
+
+
+@dataclass
+class WatchedLaunch:
+    """A launch that has run. Its kernel `is_installed` if it came with a package, and `report` tells the user."""
+
+    kernel: LoadedKernel
+    is_installed: bool
+    parameters: bytes
+    stack: HostStack
+    accesses: Sequence[AllocationAccess]
+    report: Callable[[Finding], None]
+
+    def due_findings(self, found: list[Finding]) -> list[Finding]:
+        """Return the findings to report now. The others are held back, or are only consequences of an infinity."""
+        _recent.append((self.stack, self.accesses))
+        births = [e for e in found if e.kind in _REMEDIES and not is_suppressed(e, self.kernel.sources)]
+        own = [each for each in births if not self._is_in_library(each)]
+        if any(each.is_from_infinity for each in own):
+            _held.report_read_by(self.accesses)
+        is_explained = _reads_held_overflow(self.accesses)
+        is_explained |= _follow_overflows(self.accesses, any(each.kind == "overflow" for each in own))
+        command = Command(self.accesses, self.stack, self._has_halves, self.parameters)
+        _held.follow(command)
+        due = [each for each in found if not (is_explained and each.is_from_infinity)]
+        held = [each for each in due if each in births and each not in own]
+        for each in (each for each in held if not self._undoes_exponential(each)):
+            report = functools.partial(_report_late, each, self.report)
+            _held.hold(HeldFinding(each.kind == "overflow", report), command)
+        return [each for each in due if each not in held]
+
+    def _is_in_library(self, finding: Finding) -> bool:
+        return is_generated(finding.source.file) if finding.source else self.is_installed
+
+    def _has_halves(self) -> bool:
+        return _computes_halves(self.kernel)
+
+    def _undoes_exponential(self, finding: Finding) -> bool:
+        """Whether the logarithm of zero only gives back a -inf that the same call has read, as in `logsumexp`."""
+        if not finding.is_logarithm_of_zero:
+            return False
+        call = self.stack.frames()
+        inputs = [each for stack, accesses in list(_recent) if stack.frames() == call for each in accesses]
+        return has_negative_infinity(inputs, self.accesses, self._has_halves())
+
+
+def _report_late(finding: Finding, report: Callable[[Finding], None], reached: list[TrackedAllocation]) -> None:
+    _reached.update(each.number for each in reached if finding.kind == "overflow")
+    report(finding)
+
+
+@functools.lru_cache(maxsize=64)
+def _computes_halves(kernel: LoadedKernel) -> bool:
+    from warplens.checks.dynamic.floats.operations import computes_halves
+
+    return computes_halves(kernel.info.code)
 
 
 def _floats(arrays: Iterable[object]) -> list[_Array]:
@@ -113,6 +180,7 @@ def watching_call(
     before = [each.copy() if is_lost else each for each, is_lost in zip(arrays, is_overwritten, strict=True)]
     yield
     overflows = False
+    is_explained = _follow_overflows(accesses) or _reads_held_overflow(accesses)
     for position in written:
         old, new = before[position], arrays[position]
         if not (is_new := np.isnan(new) & ~np.isnan(old) | np.isinf(new) & (new != old)).any():
@@ -130,7 +198,7 @@ def watching_call(
         causes = [
             ("overflow", of_finite & np.isinf(new), f"finite operands give a result that is too large for {new.dtype}"),
             ("nan", of_finite, "finite operands give a NaN"),
-            ("nan", of_infinite & (not follow(accesses)), "an infinity among the operands gives a NaN"),
+            ("nan", of_infinite & (not is_explained), "an infinity among the operands gives a NaN"),
         ]
         for kind, places, cause in itertools.islice((each for each in causes if each[1].any()), 1):
             first = ", ".join(map(str, np.argwhere(np.atleast_1d(places))[0].tolist()))
@@ -139,4 +207,5 @@ def watching_call(
             overflows = kind == "overflow" and not is_suppressed(finding)
             report_host_finding(kind, name, finding.message, finding.remedy, {"it is from": stack})
         break
-    follow(accesses, overflows)
+    _follow_overflows(accesses, overflows)
+    _held.follow(Command(accesses, stack, lambda: any(arrays[position].itemsize == 2 for position in written)))

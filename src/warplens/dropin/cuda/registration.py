@@ -18,13 +18,14 @@ from warplens.launch.memory.address_space import Buffer
 def register_code(wrapper: int, *, system: System) -> int:
     """Register a module. Coverage wants it even if it is never loaded, unless it is one of a package's hundreds."""
     code = CudaModule(functools.partial(image_at, wrapper), system.arch)
-    if recorder := coverage.recorder():
+    recorder = coverage.recorder()
+    if recorder or system.policy.settings.floats:
         from warplens.coverage.selection import is_installed
 
         path, _ = objects.file_at(wrapper)
         if ".so" in os.path.basename(path) and is_installed(path):
             code.installed_in = os.path.abspath(path)
-        else:
+        elif recorder:
             recorder.add_image(image_at(wrapper))
     return code.handle
 

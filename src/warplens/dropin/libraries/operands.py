@@ -86,10 +86,10 @@ class Computation(Command):
         arrays = [self._array if each is Lookup else each for each in arrays]
         with np.errstate(all="ignore"), self._watching_floats(arrays):
             self._function(*arrays)
-        for operand, array in zip(self._operands, arrays, strict=True):
-            if isinstance(operand, StridedArray) and operand.is_indirect and operand.is_written:
-                for view, values in zip(self._members(operand), np.asarray(array), strict=True):
-                    view[...] = values
+            for operand, array in zip(self._operands, arrays, strict=True):
+                if isinstance(operand, StridedArray) and operand.is_indirect and operand.is_written:
+                    for view, values in zip(self._members(operand), np.asarray(array), strict=True):
+                        view[...] = values
         if self.check_context:
             self.check_context.record(self._name, self._accesses)
         if settings().stats:

@@ -94,7 +94,7 @@ class CudaModule(HandleObject):
         self.managed_variables: set[str] = set()
         """The plain names of the `__managed__` variables, of which all contexts share one copy."""
         self.installed_in = ""
-        """Under coverage, the file of an installed package that has registered the module, if one has."""
+        """Under coverage or `--floats`, the file of an installed package that has registered the module, if one has."""
         self._read_image = read_image
         self._arch = arch
         self._info: ModuleInfo | None = None

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING
 from warplens.api import listeners
 from warplens.api.kernel import Kernel
 from warplens.api.listeners import PendingLaunch
+from warplens.checks.finding import Finding
 from warplens.dropin import coverage, pytorch
 from warplens.dropin.abi import C
 from warplens.dropin.checking import post_launch, special_floats
 from warplens.dropin.checking.cursor import ChainCursor
 from warplens.dropin.checking.dependent_launches import KernelRun
+from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
 from warplens.dropin.gpu_choice import model_of
 from warplens.dropin.launch_selection import LaunchSelector
@@ -245,9 +247,14 @@ class KernelLaunch(Command):
             request = replace(self._counted_request(), late_buffers=late_buffers)
             found, instructions, effects = kernel.watch(request, others=others, floats=self.policy.settings.floats)
         allocations = memory.by_window() | allocations
+        stack = self.check_context.timestamp.stack
         if self.policy.settings.floats:
-            found = special_floats.without_consequences(found, effects, allocations, kernel.sources)
-        post_launch.report_findings(kernel, found, effects, allocations, self.check_context.timestamp.stack)
+            used = post_launch.accesses_of(effects, allocations)
+            later = functools.partial(self._report_later, stack, before)
+            is_installed = bool(self.function.code.installed_in)
+            watched = special_floats.WatchedLaunch(kernel, is_installed, self.parameters, stack, used, later)
+            found = watched.due_findings(found)
+        post_launch.report_findings(kernel, found, effects, allocations, stack)
         if self.policy.failures:
             self.policy.failures.report(kernel, before, found)
         accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
@@ -256,6 +263,12 @@ class KernelLaunch(Command):
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
         return instructions
+
+    def _report_later(self, stack: HostStack, before: "StoredLaunch | None", finding: Finding) -> None:
+        """Report a finding that was held back."""
+        post_launch.report_finding(self.kernel.internal, finding, stack, {})
+        if self.policy.failures:
+            self.policy.failures.report(self.kernel.internal, before, [finding])
 
     def _pending(self) -> PendingLaunch:
         return PendingLaunch(self.kernel.internal, self._request(), self.tensors)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from warplens.checks.footprint import WRITES, Footprint
 from warplens.dropin.abi import C
+from warplens.dropin.checking import special_floats
 from warplens.dropin.checking.accesses import AllocationAccess
 from warplens.dropin.checking.cursor import ChainCursor
 from warplens.dropin.checking.stream_races import StreamRaceDetector
@@ -176,6 +177,7 @@ class Free(Command):
         if self.check_context:
             whole = Footprint.of_all(allocation.size, WRITES)
             self.check_context.record("a free", [AllocationAccess(allocation, whole)], frees=True, remedy=self._remedy)
+            special_floats.note_free(allocation, self.check_context.timestamp.stack)
         with self._lock:
             if allocation.undefined and allocation.is_held_by_graph:
                 allocation.undefined.definedness.set(0, allocation.size, is_defined=False)

@@ -221,7 +221,7 @@ class System:
             for work in works:
                 work.recover()
             self.thread.last_error = 0
-            special_floats.forget_overflows()
+            special_floats.conclude()
             return [cause for cause in causes if cause]
 
     def abandon_captures(self) -> None:
@@ -244,6 +244,7 @@ class System:
             if self._is_busy():
                 self._abandon_work()
             self._inform_host()
+            special_floats.conclude()
             if timeline.simulated_clock:
                 timeline.simulated_clock.place_finished()
             timeline.flush_output()

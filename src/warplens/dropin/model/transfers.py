@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
-from warplens.dropin.checking import undefined
+from warplens.dropin.checking import special_floats, undefined
 from warplens.dropin.checking.accesses import AllocationAccess
 from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.checking.stream_races import CheckContext
@@ -141,21 +141,24 @@ class Copy(Command):
     def start(self) -> None:
         target = self.target.live_bytes("writes", self.check_context)
         source = self.source.live_bytes("reads", self.check_context)
-        if self.check_context and target.size:
-            self._check(self.check_context)
+        accesses = self._check(self.check_context) if self.check_context and target.size else []
         target[...] = source
+        if self.check_context:
+            special_floats.note_transfer(accesses, self.check_context.timestamp.stack, self.target.is_on_host)
 
-    def _check(self, check_context: CheckContext) -> None:
+    def _check(self, check_context: CheckContext) -> list[AllocationAccess]:
         """Record the copy's accesses, and carry undefined bits to the target or report them if it is on the host."""
         target, source = self.target, self.source
         how = target.write_marks(target.bytes, source.bytes) if target.allocation else WRITES
-        check_context.record(self.name, [*source.accesses(Mark.READ), *target.accesses(how)], remedy=self.remedy)
+        accesses = [*source.accesses(Mark.READ), *target.accesses(how)]
+        check_context.record(self.name, accesses, remedy=self.remedy)
         mask = undefined.undefined_bits(source.allocation, source.bytes)
         undefined.define(target.allocation, target.bytes, undefined_mask=mask)
         if mask is not None and source.allocation and target.is_on_host:
             undefined.report_on_host(source.allocation, source.bytes, mask, check_context.timestamp.stack)
         elif mask is not None:
             undefined.inherit_provenance(source.allocation, target.allocation)
+        return accesses
 
 
 class MisplacedFill(Command):
@@ -198,6 +201,8 @@ class Fill(Command):
         target = self.target
         elements = target.live_bytes("fills", self.check_context).view(f"u{self.element_bytes}")
         if self.check_context and elements.size:
-            self.check_context.record(self.name, target.accesses(target.write_marks(elements, self.value)))
+            accesses = target.accesses(target.write_marks(elements, self.value))
+            self.check_context.record(self.name, accesses)
+            special_floats.note_transfer(accesses, self.check_context.timestamp.stack)
             undefined.define(target.allocation, target.bytes)
         elements[...] = self.value

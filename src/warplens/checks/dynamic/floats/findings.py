@@ -153,6 +153,7 @@ def _finding(name: str, launch: Launch, escape: Escape, place: Callable[[int], s
     finding = Finding(kind, name, instruction.address, message, remedy, instruction.source, related)
     is_from_infinity = birth.outcome == Outcome.NAN_FROM_INFINITY
     finding = replace(finding, count=escape.count, frames=instruction.frames, is_from_infinity=is_from_infinity)
+    finding = replace(finding, is_logarithm_of_zero=arithmetic is Arithmetic.LOGARITHM and result.value < 0)
     return located(finding, launch, Occurrence(instruction.address, block, warp, lane, birth.step))
 
 

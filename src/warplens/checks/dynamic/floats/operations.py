@@ -20,6 +20,7 @@ from warplens.isa.formats import DOUBLE, HALF, SINGLE, TF32, FloatFormat, odd_su
 from warplens.isa.special_functions import approximate
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
+from warplens.program.module import Code
 from warplens.program.operands import Register
 
 _ARITHMETIC = {ops.FADD: Arithmetic.SUM, ops.FMUL: Arithmetic.PRODUCT, ops.FMA: Arithmetic.FUSED}
@@ -128,6 +129,14 @@ def float_results(form: Form, arch: Arch) -> FloatResults:
     update = next((effect.update for effect in effects if isinstance(effect, Atomic)), None)
     has_any = any(word.operations or _only_sets_sign(word.value) for word in words.values())
     return FloatResults(words if has_any else {}, tuple(_operations(update)) if update else ())
+
+
+def computes_halves(code: Code) -> bool:
+    """Whether any of a kernel's arithmetic or conversions gives a float of 16 bits."""
+    results = (float_results(form, code.arch) for form in {each.form for each in code.instructions})
+    groups = (group for each in results for group in (each.updates, *(w.operations for w in each.registers.values())))
+    operations = (operation for group in groups for operation in group if operation.result.size == 2)
+    return any(operand.word.op is not ops.CONSTANT for operation in operations for operand in operation.operands)
 
 
 def _only_sets_sign(word: Node) -> bool:
