@@ -13,6 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from warplens import cache, settings, sources
+from warplens.native import instruction_cache
 from warplens.native.host import Host, host
 from warplens.native.writer import FunctionWriter, module
 
@@ -101,6 +102,7 @@ def link(object_files: Sequence[bytes], imports: Mapping[str, int], exports: Seq
         for name in exports:
             builder.export_symbol(name)
         owner = builder.link(_linker(), f"library{next(_library_numbers)}")
+        instruction_cache.synchronize_cores()
         return LinkedCode({name: owner[name] for name in exports}, owner)
 
 
