@@ -38,6 +38,12 @@ def test_skippable_regions_keep_few_accesses_in_flight():
     assert len(releases) == 200 and max(map(len, releases.values())) < 12
 
 
+def test_a_hazard_elsewhere_does_not_keep_them_all_in_flight():
+    hazard = "[B0-----:R-:W1:-:S05] LDG.E R6, [R2.64] ;\n[B------:R-:W-:-:S05] MOV R5, R6"
+    scoreboards = skippable_loads(100, hazard).scoreboards
+    assert len(scoreboards.hazards) == 1 and max(map(len, scoreboards.releases.values())) < 12
+
+
 def test_a_hazard_is_reported_for_every_region_that_can_cause_it():
     hazards = skippable_loads(100, "[B------:R-:W-:-:S05] MOV R5, R4").scoreboards.hazards
     assert sorted(hazard.operation.instruction for hazard in hazards) == list(range(1, 200, 2))

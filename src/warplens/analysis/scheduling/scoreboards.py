@@ -6,7 +6,7 @@ is enough too.
 """
 
 import functools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -84,22 +84,23 @@ class _Outcomes:
 _State = dict[LateAccess, Pending]
 
 
-def latest_alike(accesses: dict[LateAccess, _T], kind: Callable[[LateAccess], Hashable]) -> dict[LateAccess, _T]:
+def latest_alike(
+    accesses: dict[LateAccess, _T], kind: Callable[[LateAccess], Hashable], stand_ins: set[LateAccess] | None = None
+) -> dict[LateAccess, _T]:
     """Return a copy of some accesses in flight, with only the last few of those that have the same kind and state.
 
     After a series of regions that can each be skipped, an access of any of them may still be in flight. Keeping them
-    all would take quadratic time.
+    all would take quadratic time. `stand_ins` gets the accesses that are kept in place of others.
     """
     if len(accesses) <= _MOST_ALIKE:
         return dict(accesses)
-    seen = Counter[Hashable]()
-    kept = {}
+    alike = defaultdict[Hashable, list[LateAccess]](list)
     for operation in sorted(accesses, reverse=True):
-        key = kind(operation), operation.writes, operation.early, accesses[operation]
-        seen[key] += 1
-        if seen[key] <= _MOST_ALIKE:
-            kept[operation] = accesses[operation]
-    return kept
+        alike[kind(operation), operation.writes, operation.early, accesses[operation]].append(operation)
+    if stand_ins is not None:
+        stand_ins.update(*(some[:_MOST_ALIKE] for some in alike.values() if len(some) > _MOST_ALIKE))
+    kept = sorted((operation for some in alike.values() for operation in some[:_MOST_ALIKE]), reverse=True)
+    return {operation: accesses[operation] for operation in kept}
 
 
 class Scoreboards:
@@ -119,9 +120,10 @@ class Scoreboards:
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
-        # Accesses that are alike have hazards together, so some may be forgotten unless there is a hazard to report.
+        # Accesses that are alike have hazards together, so a forgotten one has a hazard only if its stand-in has.
+        self._stand_ins = set[LateAccess]()
         logs = self._solve(lambda operation: self._units[operation.instruction])
-        if any(log.hazards for log in logs):
+        if any(hazard.operation in self._stand_ins for log in logs for hazard in log.hazards):
             logs = self._solve(lambda operation: operation)
         self.hazards = [hazard for log in logs for hazard in log.hazards]
         self.in_order = {pair for log in logs for pair in log.in_order}
@@ -136,7 +138,7 @@ class Scoreboards:
         def transfer(node: int, before: _State) -> _State:
             indices = self._graph.blocks[node].indices
             previous = LateAccess(indices.start - 1, True)  # `_not_yet_counted` treats this one differently.
-            kept = latest_alike(before, kind)
+            kept = latest_alike(before, kind, self._stand_ins)
             logs[node] = _Outcomes()
             return self._run(indices, {o: each for o, each in before.items() if o in kept or o == previous}, logs[node])
 
