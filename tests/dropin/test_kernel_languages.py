@@ -91,8 +91,11 @@ def test_the_cute_runtime_is_replaced_by_its_static_twin(execute, tmp_path):
         "-lcudart_static -Wl,--exclude-libs,ALL -o libcute_dsl_runtime.so"
     )
     subprocess.run(build, shell=True, cwd=tmp_path, check=True)
+    (tmp_path / "cutlass/cute").mkdir(parents=True)
+    finder = "def find_runtime_libraries(enable_tvm_ffi): return ['libcute_dsl_runtime.so']"
+    (tmp_path / "cutlass/cute/runtime.py").write_text(finder)
     script = (
-        "import ctypes; count = ctypes.c_int()\n"
+        "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); import cutlass.cute.runtime; count = ctypes.c_int()\n"
         "ctypes.CDLL('./libcute_dsl_runtime.so')._cudaGetDeviceCount(ctypes.byref(count)); print(count.value)"
     )
     done = execute("--devices", "3", "--", sys.executable, "-c", script, cwd=tmp_path)

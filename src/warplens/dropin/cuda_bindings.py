@@ -7,7 +7,6 @@ The wheels have a stripped copy of NVIDIA's runtime. Every use of it goes throug
 import ctypes
 import functools
 import os
-import sys
 from types import ModuleType
 from typing import Any
 
@@ -61,11 +60,10 @@ def _bind(module: ModuleType) -> None:
 
 
 def bind_once_initialized(path: str) -> None:
-    """Bind the module whose file is being loaded."""
+    """Bind the module whose file is being loaded, if that is what has started warplens in this process."""
     imports.after_initialization(path, _bind)
 
 
-def bind_if_imported() -> None:
-    """Bind a module that was imported before `warplens.install`."""
-    if module := sys.modules.get(_MODULE):
-        _bind(module)
+def prepare() -> None:
+    """Bind the module, now or when it is imported."""
+    imports.after_import(_MODULE, _bind)

@@ -5,16 +5,18 @@ functions as a static library, which its manual tells them to link. So we link t
 redirect each function that the shared library exports to its twin.
 """
 
-import mmap
+import ctypes
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from warplens.dropin import abi
-from warplens.dropin.loading import objects, static
+from warplens.dropin.loading import imports, objects, static
 from warplens.native import jit
 from warplens.readers.binary.elf import MAGIC, Elf
 
 _ARCHIVE = "libcuda_dialect_runtime_static.a"
+_INTERFACE = ("_cu", "cuda_dialect", "CuteDSL")
 _ARCHIVE_MAGIC = b"!<arch>\n"
 _MEMBER_HEADER_BYTES = 60
 _MEMBER_SIZE = slice(48, 58)
@@ -32,20 +34,31 @@ def _object_files(archive: bytes) -> Iterator[bytes]:
         position = end + end % 2
 
 
-def bind(path: str, base: int) -> None:
-    """Redirect the library that was loaded at `base`. It is left as it is if the static one is not beside it."""
-    archive = Path(path).resolve().with_name(_ARCHIVE)
+def _bind_library(path: Path) -> None:
+    """Load and redirect a library, unless the static one is missing or needs functions that our runtime lacks."""
+    archive = path.with_name(_ARCHIVE)
     if not archive.is_file():
         return
     members = list(_object_files(archive.read_bytes()))
     symbols = [symbol for member in members for symbol in Elf(member).symbols()]
-    defined = {symbol.name for symbol in symbols if symbol.section}
+    defined = {symbol.name for symbol in symbols if symbol.section and symbol.is_function}
     needed = {symbol.name for symbol in symbols if symbol.name.startswith("cuda")} - defined
-    if not needed <= abi.FUNCTIONS.keys():
+    if not needed <= set(abi.exports(abi.RUNTIME)):
         return
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        exported = static.functions(Elf(data), ".dynsym", (b"_cu", b"cuda_dialect", b"CuteDSL"))
-    twins = sorted(defined & exported.keys())
+    library = ctypes.CDLL(str(path))
+    twins = sorted(name for name in defined if name.startswith(_INTERFACE) and hasattr(library, name))
     code = jit.link(members, {name: objects.address_of(abi.RUNTIME, name) for name in needed}, twins)
     _linked.append(code)
-    static.redirect({base + exported[name]: code.addresses[name] for name in twins})
+    static.redirect({objects.address_of(str(path), name): code.addresses[name] for name in twins})
+
+
+def _bind(runtime: ModuleType) -> None:
+    """Versions before 4.3 have no such library, and use the driver."""
+    if find := getattr(runtime, "find_runtime_libraries", None):
+        for path in find(enable_tvm_ffi=False):
+            _bind_library(Path(path).resolve())
+
+
+def prepare() -> None:
+    """Bind the DSL, now or when it is imported."""
+    imports.after_import("cutlass.cute.runtime", _bind)

@@ -76,7 +76,8 @@ def _attached_system() -> System:
         pytorch.prefer_own_kernels()
         jax.prepare()
         lookups.prefer_stand_ins()
-        cuda_bindings.bind_if_imported()
+        cuda_bindings.prepare()
+        cute_dsl.prepare()
         cutile.prepare()
     for soname in SONAMES:
         state.state_of(soname).resolver = _address(_resolver(soname))
@@ -115,8 +116,6 @@ def _bind_static_runtime(path: bytes, base: int) -> None:
     try:
         if texts.BINDINGS_FILE in file:
             cuda_bindings.bind_once_initialized(file)
-        elif texts.CUTE_FILE in file:
-            cute_dsl.bind(file, base)
         else:
             static.bind(file, base)
     except Exception as error:

@@ -2,7 +2,7 @@
 
 It runs for every shared object of every process under `exec`, and telling Python about a file starts the interpreter.
 So it first looks at the file itself, and tells Python only if the file has a section of kernels, or has a symbol table
-and the name of a runtime function in its last 8 MiB. Two stripped files are known by their paths.
+and the name of a runtime function in its last 8 MiB. The runtime of `cuda.bindings` is known by its path.
 """
 
 import mmap
@@ -54,9 +54,11 @@ def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
 
 
 @native
-def _is_known(state: LibraryState, path: int) -> int:
-    size = invoke(c_library(state).strlen, path)
-    return _contains(state, path, size, state.bindings_file_text) | _contains(state, path, size, state.cute_file_text)
+def _is_first_of_bindings(state: LibraryState, path: int) -> int:
+    """Once warplens has started, an import hook binds this file, and does so without holding the loader's lock."""
+    if state.resolver:
+        return False
+    return _contains(state, path, invoke(c_library(state).strlen, path), state.bindings_file_text)
 
 
 @native
@@ -71,7 +73,7 @@ def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_pytho
     errno_address = invoke(libc.errno_location)
     errno = peek(errno_address, 4)
     file = invoke(libc.open, path, _READ)
-    if _is_known(state, path) or _may_have_runtime(state, file, buffer):
+    if _is_first_of_bindings(state, path) or _may_have_runtime(state, file, buffer):
         invoke(tell_python, path, peek(link_map, 8))
     invoke(libc.close, file)
     poke(errno_address, 4, errno)

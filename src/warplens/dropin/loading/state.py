@@ -231,7 +231,6 @@ class LibraryState(Record):
     symbol_section_text: int
     runtime_symbol_text: int
     bindings_file_text: int
-    cute_file_text: int
     blocked_signals: Annotated[Array[int], SIGNAL_SET_WORDS]
 
 

@@ -13,8 +13,7 @@ _ON_EMBEDDING = f"""import signal
 if signal.getsignal(signal.SIGINT) is signal.default_int_handler: signal.signal(signal.SIGINT, signal.SIG_DFL)
 {EMBEDDED} = True"""
 BINDINGS_FILE = "/cuda/bindings/cyruntime."
-CUTE_FILE = "/libcute_dsl_runtime.so"
-"""Parts of the paths of two files that export an interface to their stripped runtimes."""
+"""A part of the path of the file through which `cuda.bindings` uses its stripped runtime."""
 _REFUSAL = "the program used CUDA too late in Python's shutdown for warplens to serve it"
 
 
@@ -50,5 +49,4 @@ def texts() -> dict[str, str]:
         "symbol_section_text": ".symtab",
         "runtime_symbol_text": "__cudaRegisterFatBinary",
         "bindings_file_text": BINDINGS_FILE,
-        "cute_file_text": CUTE_FILE,
     }
