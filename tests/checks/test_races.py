@@ -41,14 +41,18 @@ def test_a_stage_that_is_given_back_while_a_load_is_in_flight():
     assert remedies()["stage_given_back_good"].check(2, 64, zeros(1024, 1024)) == []
 
 
-def test_the_remedy_for_a_kernel_from_python_is_in_triton():
-    text = """__global__ void k(int* a, int* b) {
+@pytest.mark.parametrize(
+    ("name", "means"),
+    [("k", "`tl.debug_barrier()`"), ("kernel_cutlass_k", "`cute.arch.barrier()`"), ("k_Kt1_A1f32", "ct.MemoryOrder")],
+)
+def test_the_remedy_for_a_kernel_from_python_is_in_its_language(name, means):
+    text = """extern "C" __global__ void NAME(int* a, int* b) {
     #line 7 "mirror.py"
       a[threadIdx.x] = threadIdx.x;
       b[threadIdx.x] = a[63 - threadIdx.x];
     }"""
-    found = cuda(text, options=["-lineinfo"]).check(1, 64, zeros(64, 64))
-    assert {each.remedy for each in found} == {"put `tl.debug_barrier()` between them"}
+    found = warplens.loads(text.replace("NAME", name), options=["-lineinfo"])[name].check(1, 64, zeros(64, 64))
+    assert found and all(means in each.remedy for each in found)
 
 
 def test_no_thread_is_said_to_race_with_itself():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 _LIBRARY = re.compile(
     r"/bin/+\.\./+include/|/targets/[\w-]+-(?:linux|qnx)/+include/|/nvidia/+(?:cu\d+|cuda_\w+)/|^/usr/include/"
     r"|^/(?:usr/local|opt)/cuda[\w.-]*/|/NVIDIA GPU Computing Toolkit/|/triton/language/"
+    r"|/nvidia_cutlass_dsl/|/cuda/tile/"
     r"|/(?:cccl|cub/cub|thrust/thrust|include/(?:cub|thrust|cuda|cute|cutlass))/"
 )
 

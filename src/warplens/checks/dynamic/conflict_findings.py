@@ -21,6 +21,7 @@ from warplens.program.module import KernelInfo
 from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
 
 _NUMBA_TAGS = re.compile(r"B\d+v\d+B\d+c")  # A function's serial number and its options, as two mangled ABI tags.
+_TILE_SIGNATURE = re.compile(r"_Kt\d+_")
 _CAUSES = {
     Cause.UNORDERED: "nothing orders the two",
     Cause.NOT_ACQUIRED: (
@@ -63,6 +64,25 @@ _NUMBA_REMEDIES = _CUDA_REMEDIES | {
     Cause.LOST_UPDATE: "use an atomic, such as `cuda.atomic.add` or `cuda.atomic.exch`",
     Cause.UNFENCED_LOCK: "put `cuda.threadfence()` after taking the lock, and before giving it back",
 }
+_CUTE_FENCE = "`cute.arch.fence_acq_rel_gpu()`"
+_CUTE_REMEDIES = _CUDA_REMEDIES | {
+    Cause.NOT_ACQUIRED: f"read the flag with an acquire, or put {_CUTE_FENCE} after it",
+    Cause.NO_PROXY_FENCE: "put `cute.arch.fence_proxy` after the store",
+    Cause.IN_FLIGHT: "use the loaded value before the arrival, or put `cute.arch.fence_proxy` before it",
+    Cause.SCOPE: 'give both `scope="gpu"`',
+    Cause.LOST_UPDATE: "use an atomic, such as `cute.arch.atomic_add` or `cute.arch.atomic_exch`",
+    Cause.UNFENCED_LOCK: f"put {_CUTE_FENCE} after taking the lock, and before giving it back",
+    Cause.UNFENCED_FLAG: f"put {_CUTE_FENCE} after the store, before writing the flag",
+    Cause.READ_ONLY: "use a plain load",
+    Cause.ONLY_SOURCE_READ: "wait with `cute.arch.cp_async_bulk_wait_group`, without `read=True`",
+}
+_TILE_REMEDIES = _CUDA_REMEDIES | {
+    Cause.NOT_ACQUIRED: "read the flag with `memory_order=ct.MemoryOrder.ACQUIRE`",
+    Cause.SCOPE: "give both `memory_scope=ct.MemoryScope.DEVICE`",
+    Cause.LOST_UPDATE: "use an atomic, such as `ct.atomic_add` or `ct.atomic_xchg`",
+    Cause.UNFENCED_LOCK: "take the lock with `ct.MemoryOrder.ACQUIRE`, and give it back with `ct.MemoryOrder.RELEASE`",
+    Cause.UNFENCED_FLAG: "write the flag with `memory_order=ct.MemoryOrder.RELEASE`",
+}
 
 
 class _Language(NamedTuple):
@@ -101,10 +121,26 @@ _NUMBA = _Language(
     "`cuda.threadfence_block()`",
     "`cuda.threadfence()`",
 )
+_CUTE = _Language(
+    _CUTE_REMEDIES,
+    "`cute.arch.sync_warp()`",
+    "`cute.arch.barrier()`",
+    "`cute.arch.cluster_arrive()` and `cute.arch.cluster_wait()`",
+    "a fence and a flag",
+    "`cute.arch.fence_acq_rel_cta()`",
+    _CUTE_FENCE,
+)
+# cuTile has neither threads nor barriers.
+_TILE_FLAG = "an atomic with `ct.MemoryOrder.RELEASE` and one with `ct.MemoryOrder.ACQUIRE`"
+_TILE = _Language(_TILE_REMEDIES, _TILE_FLAG, _TILE_FLAG, _TILE_FLAG, _TILE_FLAG)
 
 
 def _language_of(kernel: KernelInfo, instruction: Instruction) -> _Language:
-    """Tell a kernel's language. Numba gives its kernels C++ names, and Triton's lines are in Python files."""
+    """Tell a kernel's language by its name. Triton keeps the user's name, but its lines are in Python files."""
+    if kernel.name.startswith("kernel_cutlass_"):
+        return _CUTE
+    if _TILE_SIGNATURE.search(kernel.name):
+        return _TILE
     if "cudapy" in kernel.name or _NUMBA_TAGS.search(kernel.name):
         return _NUMBA
     return _TRITON if instruction.source and instruction.source.file.endswith(".py") else _CUDA
