@@ -73,6 +73,8 @@ def _fill_change(old: Fill, new: Fill) -> int:
 
 
 def _kernel_change(old: Any, new: Any) -> int:
+    if not (hasattr(old, "config") and hasattr(new, "config")):  # A library's call is a kernel node too.
+        return 0
     if old.context.device is not new.context.device:
         return C.CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE
     return C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED if old.config.cooperative != new.config.cooperative else 0
