@@ -101,7 +101,7 @@ def test_the_dispatcher_passes_on_every_argument():
         ("cuStreamGetCaptureInfo", True),
         ("cublasSgemm_v2_64", True),
         ("cuMemAlloc", False),
-        ("cuMemcpyBatchAsync", False),
+        ("cuMemGetInfo", False),
     ],
 )
 def test_another_version_is_served_only_if_its_parameters_fit(symbol, is_served):

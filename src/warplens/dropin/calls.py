@@ -41,11 +41,14 @@ class ApiCall(NamedTuple):
     is_runtime: bool
     is_async: bool
     is_per_thread: bool
+    release: int
+    """The release of CUDA whose declaration the symbol has."""
 
     @classmethod
-    def of(cls, symbol: str) -> "ApiCall":
+    def of(cls, symbol: str, release: int = abi.RELEASE) -> "ApiCall":
         is_runtime = abi.library_of(symbol).soname != abi.DRIVER
-        return cls(symbol, abi.plain_name(symbol), is_runtime, "Async" in symbol, symbol.endswith(("_ptsz", "_ptds")))
+        is_per_thread = symbol.endswith(("_ptsz", "_ptds"))
+        return cls(symbol, abi.plain_name(symbol), is_runtime, "Async" in symbol, is_per_thread, release)
 
 
 class ApiDefinition(NamedTuple):
@@ -61,8 +64,9 @@ DEFINITIONS: dict[str, ApiDefinition] = {}
 def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
     """Register a function as the definition of the C functions in `names`, which spaces separate.
 
-    A plain name stands for the version that the current header gives it, and `_v1` for the first version. Another
-    version is served too if it differs only in trailing parameters, and the function can take its arguments.
+    A plain name stands for the version that the current header gives it, `_v1` for the first version, and `@12` for
+    CUDA 12's. Another version is served too if it differs only in trailing parameters or in the layouts of its
+    structures, and the function can take its arguments.
     """
 
     def register(function: _F) -> _F:
@@ -100,7 +104,9 @@ def definition_of(symbol: str) -> ApiDefinition | None:
     current = abi.CURRENT.get(name, name)
     own = abi.signature(symbol)
     model = abi.signature(current) if current in DEFINITIONS else None
-    if not own or not model or any(a != b for a, b in zip(own.parameters, model.parameters, strict=False)):
+    if not own or not model:
+        return None
+    if any(abi.without_release(a) != b for a, b in zip(own.parameters, model.parameters, strict=False)):
         return None
     return DEFINITIONS[current] if takes(DEFINITIONS[current].function, len(own.parameters)) else None
 
@@ -268,10 +274,10 @@ def resuming_callback(system: System) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_uint64)(serving.as_c_function(system, "a repeated launch", resume, status_of))
 
 
-def callback(system: System, symbol: str) -> Any:
+def callback(system: System, symbol: str, release: int) -> Any:
     """Return the C function for one of a library's symbols."""
-    call = ApiCall.of(symbol)
-    declared = re.sub(r"_pt..$", "", symbol)
+    call = ApiCall.of(symbol, release)
+    declared = abi.declared_name(symbol, release)
     definition = definition_of(declared)
     signature = abi.signature(declared)
     if not definition or not signature:

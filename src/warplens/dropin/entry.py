@@ -132,7 +132,7 @@ def _resolver(soname: str) -> Any:
             return _address(_Loaded(_bind_static_runtime))
         try:
             interfaces.define_for(symbol)
-            return _address(calls.callback(_attached_system(), symbol))
+            return _address(calls.callback(_attached_system(), symbol, abi.release_of(soname)))
         except Exception as error:  # There is no function to give the caller.
             internal_error(symbol, error)
             posix._exit(2)  # noqa: SLF001

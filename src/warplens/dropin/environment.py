@@ -12,7 +12,7 @@ from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
-SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES, abi.NVML)
+SONAMES = (abi.DRIVER, *abi.RUNTIMES.values(), abi.LIBRARIES, abi.NVML)
 
 
 def _joined(separator: str, *parts: str | None) -> str:

@@ -13,6 +13,7 @@ class Status(IntEnum):
     INVALID_VALUE = C.cudaErrorInvalidValue
     OUT_OF_MEMORY = C.cudaErrorMemoryAllocation
     NOT_INITIALIZED = C.cudaErrorInitializationError
+    INVALID_CONFIGURATION = C.cudaErrorInvalidConfiguration
     INVALID_PITCH = C.cudaErrorInvalidPitchValue
     INVALID_SYMBOL = C.cudaErrorInvalidSymbol
     INVALID_CHANNELS = C.cudaErrorInvalidChannelDescriptor

@@ -47,7 +47,7 @@ def _all_zero(name: str) -> Check:
 
 def _check_for(owner: str, name: str, type: str, enumeration: str | None) -> Check | None:
     """Return the check for one parameter of a function or one field of a structure, if it needs one."""
-    key = f"{owner}.{name}"
+    key = f"{abi.without_release(owner)}.{name}"
     if key in flags.UNCHECKED:
         return None
     if type in abi.STRUCTURES:

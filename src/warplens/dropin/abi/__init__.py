@@ -4,6 +4,9 @@
 of a structure, after any `*` and `[N]`. A function is its result and its parameters, or null if a library exports it
 and no header that was read declares it. A structure is its kind, its size and its fields; those without names have
 `_0`, `_1` and so on.
+
+Those are CUDA 13's. `tools/generate/abi_12.py` writes `declarations_12.json`, which adds the functions, structures and
+versions that are different in CUDA 12, under names that end in `@12`.
 """
 
 import ctypes
@@ -19,7 +22,20 @@ from warplens.dropin.abi.libraries import NVML as NVML
 from warplens.dropin.abi.libraries import RUNTIME as RUNTIME
 from warplens.dropin.abi.libraries import library_of as library_of
 
-_TABLES = json.loads(Path(__file__).with_name("declarations.json").read_bytes())
+RELEASE = 13
+RUNTIMES = {RELEASE: RUNTIME, 12: "libcudart.so.12"}
+SUFFIXES = {RELEASE: "", 12: "@12"}
+"""For each release of CUDA, the soname of its runtime, and the end of the names of its own declarations."""
+
+
+def _tables() -> dict[str, Any]:
+    tables: dict[str, Any] = json.loads(Path(__file__).with_name("declarations.json").read_bytes())
+    for title, more in json.loads(Path(__file__).with_name("declarations_12.json").read_bytes()).items():
+        tables.setdefault(title, {}).update(more)
+    return tables
+
+
+_TABLES = _tables()
 _NUMBERS: dict[str, Any] = {
     **{f"i{bits}": getattr(ctypes, f"c_int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": getattr(ctypes, f"c_uint{bits}") for bits in (8, 16, 32, 64)},
@@ -43,6 +59,8 @@ ENUMERATED: dict[str, dict[str, str]] = _TABLES["enumerated"]
 """For each function and structure, the enumeration of each parameter or field that has one."""
 INPUTS: dict[str, list[str]] = _TABLES["inputs"]
 """For each function, the parameters that point to a constant structure."""
+_EXPORTS_OF_12: dict[str, str] = _TABLES["exports"]
+"""The functions of CUDA 12's runtime, each with the suffix of its variant for per-thread default streams, if any."""
 DESCRIPTIONS: dict[str, str] = _TABLES["descriptions"]
 
 
@@ -76,13 +94,35 @@ def signature(symbol: str) -> CSignature | None:
 
 def plain_name(symbol: str) -> str:
     """Return a function's name as programs write it, without the suffixes of its symbol."""
-    return re.sub(r"(_v\d)?(_64)?(_pt..)?$", "", symbol, count=1)
+    return re.sub(r"(_v\d)?(_64)?(_pt..)?$", "", without_release(symbol), count=1)
+
+
+def without_release(name: str) -> str:
+    """Return the name that a header has for a function or a type."""
+    return name.partition("@")[0]
+
+
+def release_of(soname: str) -> int:
+    """Return the release whose declarations the functions of one of warplens's libraries have."""
+    return next((release for release, runtime in RUNTIMES.items() if runtime == soname), RELEASE)
+
+
+def declared_name(symbol: str, release: int) -> str:
+    """Return the name under which a release's function is declared. A per-thread variant has no declaration."""
+    name = re.sub(r"_pt..$", "", symbol)
+    return own if (own := name + SUFFIXES[release]) in FUNCTIONS else name
+
+
+def constant(name: str, release: int) -> int:
+    return CONSTANTS.get(name + SUFFIXES[release], CONSTANTS[name])
 
 
 @functools.cache
 def exports(soname: str) -> list[str]:
     """Return all the symbols that a library exports."""
-    symbols = [symbol for symbol in FUNCTIONS if library_of(symbol).soname == soname]
+    if soname == RUNTIMES[12]:
+        return [*_EXPORTS_OF_12, *(symbol + suffix for symbol, suffix in _EXPORTS_OF_12.items() if suffix)]
+    symbols = [symbol for symbol in FUNCTIONS if "@" not in symbol and library_of(symbol).soname == soname]
     per_thread = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
     return symbols + per_thread
 

@@ -69,7 +69,7 @@ def describe(
         write_optional(count, len(tails))
 
 
-@api("cuStreamGetCaptureInfo_v2")
+@api("cuStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo_v2@12")
 def describe_without_edge_data(
     stream: Stream,
     status: Pointer,
@@ -96,7 +96,7 @@ def update_dependencies(stream: Stream, dependencies: Pointer, edge_data: Pointe
     capture.tails[stream] = kept | given
 
 
-@api("cuStreamUpdateCaptureDependencies_v1")
+@api("cuStreamUpdateCaptureDependencies_v1 cudaStreamUpdateCaptureDependencies@12")
 def update_without_edge_data(stream: Stream, dependencies: Pointer, count: int, flags: int) -> None:
     update_dependencies(stream, dependencies, None, count, flags)
 

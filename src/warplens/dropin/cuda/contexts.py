@@ -44,7 +44,7 @@ def device_of(out: Pointer, context: Context) -> None:
     out[0] = context.device.ordinal
 
 
-@api("cuCtxSynchronize cudaDeviceSynchronize")
+@api("cuCtxSynchronize cudaDeviceSynchronize cudaThreadSynchronize@12")
 def synchronize_current(*, system: System, context: Context) -> None:
     synchronize(context, system=system)
 
@@ -75,7 +75,7 @@ def reset_primary(device: Device) -> None:
     device.primary.reset()
 
 
-@api("cudaDeviceReset")
+@api("cudaDeviceReset cudaThreadExit@12")
 def reset_device(*, system: System) -> None:
     system.current(for_runtime=True).device.primary.reset()
     system.thread.last_error = 0
@@ -173,22 +173,22 @@ def api_version(context: Context, number: Pointer) -> None:
     number[0] = _API_VERSION
 
 
-@api("cuCtxSetLimit cudaDeviceSetLimit")
+@api("cuCtxSetLimit cudaDeviceSetLimit cudaThreadSetLimit@12")
 def set_limit(limit: int, value: int, *, context: Context) -> None:
     context.set_limit(limit, value)
 
 
-@api("cuCtxGetLimit cudaDeviceGetLimit")
+@api("cuCtxGetLimit cudaDeviceGetLimit cudaThreadGetLimit@12")
 def get_limit(value: Pointer, limit: int, *, context: Context) -> None:
     value[0] = context.limit(limit)
 
 
-@api("cuCtxSetCacheConfig cudaDeviceSetCacheConfig")
+@api("cuCtxSetCacheConfig cudaDeviceSetCacheConfig cudaThreadSetCacheConfig@12")
 def set_cache_preference(preference: int, *, context: Context) -> None:
     context.cache_preference = preference
 
 
-@api("cuCtxGetCacheConfig cudaDeviceGetCacheConfig")
+@api("cuCtxGetCacheConfig cudaDeviceGetCacheConfig cudaThreadGetCacheConfig@12")
 def get_cache_preference(out: Pointer, *, context: Context) -> None:
     out[0] = context.cache_preference
 

@@ -6,6 +6,7 @@ from typing import Any
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, Record, api
 from warplens.dropin.cuda.registration import part_of_symbol
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.memory import MemoryManager
 from warplens.dropin.model.streams import Stream
@@ -130,6 +131,45 @@ def copy_between_contexts(
     copy_between_devices(target, target_context.device, source, source_context.device, size, stream, call=call)
 
 
+@api("cuMemcpyBatchAsync_v1 cudaMemcpyBatchAsync@12")
+def copy_batch_naming_failure(
+    targets: Pointer,
+    sources: Pointer,
+    sizes: Pointer,
+    count: int,
+    attributes: Pointer,
+    firsts: Pointer,
+    attribute_count: int,
+    failed: Pointer,
+    stream: Stream,
+    *,
+    call: ApiCall,
+) -> None:
+    """Each set of attributes applies to the copies from its index in `firsts` up to the next set's.
+
+    `failed` gets the index of a copy that is invalid, or the largest number if the failure is not one copy's.
+    """
+    write_optional(failed, -1)
+    require(not stream.is_legacy and 0 < attribute_count <= count and firsts[0] == 0)
+    require(not stream.capture, Status.CAPTURE_UNSUPPORTED)
+    commands = []
+    for number, (first, end) in enumerate(itertools.pairwise([*firsts[:attribute_count], count])):
+        order = check_structure(attributes[number]).srcAccessOrder
+        require(first < end <= count and order != C.CU_MEMCPY_SRC_ACCESS_ORDER_INVALID)
+        for i in range(first, end):
+            write_optional(failed, i)
+            require(sizes[i])
+            command = Copy(
+                stream.context.device.memory, PitchedPointer(targets[i]), PitchedPointer(sources[i]), Extent(sizes[i])
+            )
+            if order == C.CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL and command.source.is_on_host:
+                command.stage()
+            commands.append(command)
+        write_optional(failed, -1)
+    for command in commands:
+        submit(stream, call, command)
+
+
 @api("cuMemcpyBatchAsync cudaMemcpyBatchAsync")
 def copy_batch(
     targets: Pointer,
@@ -143,23 +183,8 @@ def copy_batch(
     *,
     call: ApiCall,
 ) -> None:
-    """Each set of attributes applies to the copies from its index in `firsts` up to the next set's."""
-    require(not stream.is_legacy and 0 < attribute_count <= count and firsts[0] == 0)
-    require(not stream.capture, Status.CAPTURE_UNSUPPORTED)
-    commands = []
-    for number, (first, end) in enumerate(itertools.pairwise([*firsts[:attribute_count], count])):
-        order = check_structure(attributes[number]).srcAccessOrder
-        require(first < end <= count and order != C.CU_MEMCPY_SRC_ACCESS_ORDER_INVALID)
-        for i in range(first, end):
-            require(sizes[i])
-            command = Copy(
-                stream.context.device.memory, PitchedPointer(targets[i]), PitchedPointer(sources[i]), Extent(sizes[i])
-            )
-            if order == C.CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL and command.source.is_on_host:
-                command.stage()
-            commands.append(command)
-    for command in commands:
-        submit(stream, call, command)
+    batch = targets, sources, sizes, count, attributes, firsts, attribute_count
+    copy_batch_naming_failure(*batch, None, stream, call=call)
 
 
 def to_symbol(system: System, context: Context, symbol: int, source: int, size: int, offset: int, kind: int) -> Copy:

@@ -16,6 +16,7 @@ from warplens.dropin.status import Status, require
 # The properties whose names are not those of their attributes.
 _PROPERTIES = {
     "accessPolicyMaxWindowSize": "MAX_ACCESS_POLICY_WINDOW_SIZE",
+    "deviceOverlap": "GPU_OVERLAP",
     "major": "COMPUTE_CAPABILITY_MAJOR",
     "memoryBusWidth": "GLOBAL_MEMORY_BUS_WIDTH",
     "memoryPoolSupportedHandleTypes": "MEMPOOL_SUPPORTED_HANDLE_TYPES",

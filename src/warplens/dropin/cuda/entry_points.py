@@ -39,7 +39,7 @@ def find_function(
 
 @api("cudaGetDriverEntryPoint", before_init=True)
 def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: ApiCall) -> None:
-    find_function(name, address, C.CUDA_VERSION, flags, result, call=call)
+    find_function(name, address, abi.constant("CUDA_VERSION", call.release), flags, result, call=call)
 
 
 def _advice(path: str) -> str:
@@ -49,8 +49,8 @@ def _advice(path: str) -> str:
         return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
     return (
         f"{name} has NVIDIA's own CUDA runtime, which needs undocumented parts of the driver. warplens can take the "
-        "place of a static runtime only if that is from CUDA 13 and has not been stripped. Build it with "
-        "`nvcc -cudart shared` from CUDA 13 (in CMake, CUDA_RUNTIME_LIBRARY=Shared), or keep its symbols"
+        "place of a static runtime only if that is from CUDA 12 or 13 and has not been stripped. Build it with "
+        "`nvcc -cudart shared` from one of those (in CMake, CUDA_RUNTIME_LIBRARY=Shared), or keep its symbols"
     )
 
 

@@ -2,7 +2,7 @@
 
 from warplens.dropin import abi, pytorch
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.marshalling import static_string, write_optional
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
@@ -21,9 +21,14 @@ def initialise(flags: int, *, system: System) -> None:
     system.initialise()
 
 
-@api("cuDriverGetVersion cudaDriverGetVersion cudaRuntimeGetVersion", before_init=True)
-def version(number: Pointer) -> None:
+@api("cuDriverGetVersion cudaDriverGetVersion", before_init=True)
+def driver_version(number: Pointer) -> None:
     number[0] = C.CUDA_VERSION
+
+
+@api("cudaRuntimeGetVersion", before_init=True)
+def runtime_version(number: Pointer, *, call: ApiCall) -> None:
+    number[0] = abi.constant("CUDA_VERSION", call.release)
 
 
 @api("cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop")

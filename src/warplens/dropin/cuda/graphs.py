@@ -126,7 +126,7 @@ def list_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, 
     _write_edges(sources, targets, data, count, graph.edges())
 
 
-@api("cuGraphGetEdges_v1")
+@api("cuGraphGetEdges_v1 cudaGraphGetEdges@12")
 def list_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: Pointer) -> None:
     list_edges(graph, sources, targets, None, count)
 
@@ -136,7 +136,7 @@ def list_dependencies(node: GraphNode, out: Pointer, data: Pointer, count: Point
     _write_edges(out, None, data, count, [(earlier, node) for earlier in node.dependencies])
 
 
-@api("cuGraphNodeGetDependencies_v1")
+@api("cuGraphNodeGetDependencies_v1 cudaGraphNodeGetDependencies@12")
 def list_plain_dependencies(node: GraphNode, out: Pointer, count: Pointer) -> None:
     list_dependencies(node, out, None, count)
 
@@ -146,7 +146,7 @@ def list_dependents(node: GraphNode, out: Pointer, data: Pointer, count: Pointer
     _write_edges(None, out, data, count, [edge for edge in node.graph.edges() if edge[0] is node])
 
 
-@api("cuGraphNodeGetDependentNodes_v1")
+@api("cuGraphNodeGetDependentNodes_v1 cudaGraphNodeGetDependentNodes@12")
 def list_plain_dependents(node: GraphNode, out: Pointer, count: Pointer) -> None:
     list_dependents(node, out, None, count)
 
@@ -170,7 +170,7 @@ def add_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, c
         target.dependencies[source] = each
 
 
-@api("cuGraphAddDependencies_v1")
+@api("cuGraphAddDependencies_v1 cudaGraphAddDependencies@12")
 def add_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: int) -> None:
     add_edges(graph, sources, targets, None, count)
 
@@ -184,7 +184,7 @@ def remove_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer
         target.dependencies.pop(source, None)
 
 
-@api("cuGraphRemoveDependencies_v1")
+@api("cuGraphRemoveDependencies_v1 cudaGraphRemoveDependencies@12")
 def remove_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: int) -> None:
     remove_edges(graph, sources, targets, None, count)
 

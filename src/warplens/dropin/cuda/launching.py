@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 from warplens.dropin.session import not_run
 from warplens.dropin.status import Failure, Status, require
+from warplens.program.arch import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
 from warplens.program.names import split_signature
 
 _NO_CODE = "a kernel was launched that has no code for this GPU"
@@ -137,6 +139,12 @@ def _submit_with_attributes(command: KernelLaunch, attributes: Mapping[int, Any]
         stream.record(Event.of(value.launchCompletionEvent.event), Dependency.AFTER_START)
 
 
+def _fits_any_kernel(config: LaunchConfig) -> bool:
+    """Whether a launch's sizes are within the device's limits. Before CUDA 13 the runtime has a status for that."""
+    axes = zip((*config.grid, *config.block), (*MAX_GRID, *MAX_BLOCK), strict=True)
+    return all(0 < size <= most for size, most in axes) and math.prod(config.block) <= MAX_BLOCK_THREADS
+
+
 def _launch(
     system: System, call: ApiCall, handle: int, launch: ConfiguredLaunch, values: Any, extra: Any = None
 ) -> None:
@@ -153,6 +161,8 @@ def _launch(
             stream.capture.is_valid = False
         if failure.status == Status.NO_BINARY_FOR_GPU:
             not_run(_NO_CODE)
+        if failure.status == Status.INVALID_VALUE and call.release < 13 and not _fits_any_kernel(launch.config):
+            failure.status = Status.INVALID_CONFIGURATION
         name = split_signature(function.info.signature)[0] if function else "an unknown kernel"
         raise refused_launch(name, failure) from None
     if launch.attributes:

@@ -251,7 +251,7 @@ def _child(request: NodeRequest, record: Any) -> Command:
 
 
 @node_kind(
-    "cuGraphAddNode_v1",
+    "cuGraphAddNode_v1 cudaGraphAddNode@12",
     "cuGraphNodeSetParams cudaGraphNodeSetParams",
     "cuGraphExecNodeSetParams cudaGraphExecNodeSetParams",
 )

@@ -154,7 +154,7 @@ def _ordinal(location: Any) -> int:
     return int(location.id) if location.type == C.CU_MEM_LOCATION_TYPE_DEVICE else _HOST
 
 
-@api("cuMemAdvise_v1")
+@api("cuMemAdvise_v1 cudaMemAdvise@12")
 def advise_for_device(address: int, size: int, advice: int, ordinal: int, *, system: System) -> None:
     changes: dict[int, tuple[object, int, int]] = {
         C.CU_MEM_ADVISE_SET_READ_MOSTLY: (_READ_MOSTLY, 0, 1),
@@ -176,7 +176,7 @@ def advise(address: int, size: int, advice: int, location: Record, *, system: Sy
     advise_for_device(address, size, advice, _ordinal(location), system=system)
 
 
-@api("cuMemPrefetchAsync_v1")
+@api("cuMemPrefetchAsync_v1 cudaMemPrefetchAsync@12")
 def prefetch_to_device(address: int, size: int, ordinal: int, stream: Stream, *, system: System) -> None:
     if ordinal != _HOST:
         system.device(ordinal)

@@ -10,6 +10,7 @@ from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.clock.simulated import SimulatedClock
 from warplens.dropin.libraries.activity_records import STRUCTURES, ActivityTracer, Timestamps
 from warplens.dropin.libraries.statuses import require_or
+from warplens.dropin.libraries.versions import release_of
 from warplens.dropin.marshalling import static_string, write_optional
 from warplens.dropin.model.system import System
 from warplens.dropin.session import say
@@ -95,7 +96,7 @@ def _profiler(system: System) -> _Profiler:
 
 @api("cuptiGetVersion", before_init=True)
 def version(out: Pointer) -> None:
-    out[0] = C.CUPTI_API_VERSION
+    out[0] = abi.constant("CUPTI_API_VERSION", release_of("CUPTI"))
 
 
 @api("cuptiGetResultString cuptiGetErrorMessage", before_init=True)

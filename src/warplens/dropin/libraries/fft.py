@@ -11,6 +11,7 @@ from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.operands import compute
 from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
 from warplens.dropin.libraries.transforms import FORWARD, INVERSE, PART_TYPES, Transform, TransformSide
+from warplens.dropin.libraries.versions import version_number, version_part
 from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
@@ -245,13 +246,13 @@ def workspace_size(serial: int, out: Pointer) -> None:
 
 @api("cufftGetVersion", before_init=True)
 def version(out: Pointer) -> None:
-    write_optional(out, 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH)
+    write_optional(out, version_number("CUFFT"))
 
 
 @api("cufftGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
     require_or(C.CUFFT_INVALID_TYPE, C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    out[0] = (C.CUFFT_VER_MAJOR, C.CUFFT_VER_MINOR, C.CUFFT_VER_PATCH)[which]
+    out[0] = version_part(which, "CUFFT")
 
 
 @api("cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")

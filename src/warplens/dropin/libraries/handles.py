@@ -9,7 +9,7 @@ from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.datatypes import LETTERS
 from warplens.dropin.libraries.stream_handles import StreamHandle
-from warplens.dropin.libraries.versions import version_part
+from warplens.dropin.libraries.versions import release_of, version_number, version_part
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.system import System
@@ -96,14 +96,9 @@ def get_setting(blas: BlasHandle, out: Pointer, *, call: ApiCall) -> None:
     out[0] = blas.settings[call.name.removeprefix("cublasGet")]
 
 
-def _version_parts() -> tuple[int, int, int]:
-    return C.CUBLAS_VER_MAJOR, C.CUBLAS_VER_MINOR, C.CUBLAS_VER_PATCH
-
-
 @api("cublasLtGetVersion", before_init=True)
 def version() -> int:
-    major, minor, patch = _version_parts()
-    return 10000 * major + 100 * minor + patch
+    return version_number("CUBLAS", major_unit=10000)
 
 
 @api("cublasGetVersion", before_init=True)
@@ -113,12 +108,12 @@ def get_version(blas: int, out: Pointer) -> None:
 
 @api("cublasGetProperty cublasLtGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    out[0] = version_part(which, _version_parts())
+    out[0] = version_part(which, "CUBLAS")
 
 
 @api("cublasGetCudartVersion cublasLtGetCudartVersion", before_init=True)
 def runtime_version() -> int:
-    return C.CUDA_VERSION
+    return abi.constant("CUDA_VERSION", release_of("CUBLAS"))
 
 
 @api("cublasGetStatusName cublasGetStatusString cublasLtGetStatusName cublasLtGetStatusString", before_init=True)

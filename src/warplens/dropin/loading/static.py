@@ -24,6 +24,7 @@ _FUNCTION = 2
 _NEEDED = 1
 _JUMP = struct.Struct("<2sQ2s")
 ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
+_ONLY_IN_12 = "cudaGetDeviceProperties_v2"
 _LIBC = ctypes.CDLL(None)
 _LIBC.mprotect.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int]
 
@@ -48,17 +49,18 @@ def functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[st
     }
 
 
-def runtime_functions(path: str) -> dict[str, int]:
-    """Return the offset of each function of CUDA 13's runtime that a file defines."""
+def runtime_functions(path: str) -> dict[tuple[str, str], int]:
+    """Return the offset of each function of a runtime that a file defines, by our runtime's soname and its symbol."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         elf = Elf(data)
         table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
         if not table or _has_shared_runtime(elf):
             return {}
         found = functions(elf, table.name, (b"cuda", b"__cuda"))
-    if "__cudaRegisterFatBinary" not in found or ONLY_BEFORE_13 in found:
+    if "__cudaRegisterFatBinary" not in found or ONLY_BEFORE_13 in found and _ONLY_IN_12 not in found:
         return {}
-    return {name: found[name] for name in abi.exports(abi.RUNTIME) if name in found}
+    soname = abi.RUNTIMES[12 if _ONLY_IN_12 in found else 13]
+    return {(soname, name): found[name] for name in abi.exports(soname) if name in found}
 
 
 def has_runtime(path: str) -> bool:
@@ -89,4 +91,4 @@ def redirect(targets: Mapping[int, int]) -> None:
 
 def bind(path: str, base: int) -> None:
     """Redirect the runtime in a loaded file. `base` is the address at which the file was loaded."""
-    redirect({base + at: objects.address_of(abi.RUNTIME, name) for name, at in runtime_functions(path).items()})
+    redirect({base + at: objects.address_of(*ours) for ours, at in runtime_functions(path).items()})

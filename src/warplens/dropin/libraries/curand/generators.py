@@ -14,7 +14,7 @@ from warplens.dropin.libraries.datatypes import Array
 from warplens.dropin.libraries.lapack import require_scipy
 from warplens.dropin.libraries.operands import compute, vector
 from warplens.dropin.libraries.statuses import require_or
-from warplens.dropin.libraries.versions import version_part
+from warplens.dropin.libraries.versions import version_number, version_part
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
@@ -173,9 +173,9 @@ def generate(generator: Generator, address: int, count: int, *normal: float, sys
 
 @api("curandGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    out[0] = version_part(which, (C.CURAND_VER_MAJOR, C.CURAND_VER_MINOR, C.CURAND_VER_PATCH))
+    out[0] = version_part(which, "CURAND")
 
 
 @api("curandGetVersion", before_init=True)
 def version(out: Pointer) -> None:
-    out[0] = 1000 * C.CURAND_VER_MAJOR + 100 * C.CURAND_VER_MINOR + C.CURAND_VER_PATCH
+    out[0] = version_number("CURAND")

@@ -3,7 +3,7 @@
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
-from warplens.dropin.libraries.versions import version_part
+from warplens.dropin.libraries.versions import version_number, version_part
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
@@ -72,9 +72,9 @@ def set_option(options: Options, *values: float) -> None:
 
 @api("cusolverGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    out[0] = version_part(which, (C.CUSOLVER_VER_MAJOR, C.CUSOLVER_VER_MINOR, C.CUSOLVER_VER_PATCH))
+    out[0] = version_part(which, "CUSOLVER")
 
 
 @api("cusolverGetVersion", before_init=True)
 def version(out: Pointer) -> None:
-    out[0] = 1000 * C.CUSOLVER_VER_MAJOR + 100 * C.CUSOLVER_VER_MINOR + C.CUSOLVER_VER_PATCH
+    out[0] = version_number("CUSOLVER")

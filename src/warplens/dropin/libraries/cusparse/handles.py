@@ -4,7 +4,7 @@ from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
-from warplens.dropin.libraries.versions import version_part
+from warplens.dropin.libraries.versions import version_number, version_part
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
@@ -104,12 +104,12 @@ def matrix_property(properties: Properties, *, call: ApiCall) -> int:
 
 @api("cusparseGetProperty", before_init=True)
 def get_property(which: int, out: Pointer) -> None:
-    out[0] = version_part(which, (C.CUSPARSE_VER_MAJOR, C.CUSPARSE_VER_MINOR, C.CUSPARSE_VER_PATCH))
+    out[0] = version_part(which, "CUSPARSE")
 
 
 @api("cusparseGetVersion", before_init=True)
 def version(handle: int, out: Pointer) -> None:
-    out[0] = 1000 * C.CUSPARSE_VER_MAJOR + 100 * C.CUSPARSE_VER_MINOR + C.CUSPARSE_VER_PATCH
+    out[0] = version_number("CUSPARSE")
 
 
 @api("cusparseGetErrorName cusparseGetErrorString", before_init=True)
