@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +18,8 @@ TANH_SEGMENT_BITS = (0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3)
 """For each binade from 2^-8 up, the bits of the fraction that choose a segment."""
 _SPREAD = 0x204081  # Byte `i` of a product with this starts with the other factor's bit `i`.
 _CURVATURE_BITS = 13
-_DROPPED_BITS = 14
+_LOW_BITS = 9  # A position has this many bits below its top eight.
+_SIGNIFICAND_BITS = 24
 _Words = TypeVar("_Words", Value, NDArray[np.int32])
 _BEYOND_SINGLE = (1 << 29) - 1
 
@@ -38,13 +38,14 @@ def square(position: _Words) -> _Words:
     """Square a position as the hardware's truncated squarer does.
 
     The squarer never forms the partial products below column 19. Those among the top eight bits all lie above it, and
-    each lower bit `i` that is set adds `position >> 18 - i`. One multiplication sums four such terms in its top byte:
-    one factor has a term in each byte, and the other has their bits.
+    each lower bit `i` that is set adds `position >> 18 - i`. One multiplication sums up to four such terms in its top
+    byte: one factor has a term in each byte, and the other has their bits.
     """
-    top = position >> 9
-    terms = (position >> 10) * _SPREAD
-    upper = (terms & 0x0F1F3F7F) * ((position >> 5 & 15) * _SPREAD & 0x01010101)
-    lower = (terms >> 4 & 0x00010307) * ((position >> 1 & 15) * _SPREAD & 0x01010101)
+    top = position >> _LOW_BITS
+    terms = (top >> 1) * _SPREAD
+    bits = (position & 0x1FC) * _SPREAD >> 5
+    upper = (terms & 0x0F1F3F7F) * (bits & 0x01010101)
+    lower = (terms & 0x00103070) * (bits & 0x00101010)
     total: _Words = (top * top >> 1) + (upper + lower >> 24 & 0xFF)
     return total
 
@@ -63,16 +64,19 @@ def truncated(value: Value) -> Value:
     return (value.raw & ~_BEYOND_SINGLE).view(F64).to(F32)
 
 
-def interpolate_near_one(name: str, segment: Value, position: Value) -> Value:
-    """Compute `truncated(interpolate(...))` faster, in 32-bit words, for a function with values from 1/4 to 2."""
+def significand(name: str, segment: Value, position: Value) -> Value:
+    """Compute the first 24 bits of `interpolate(...)` in 32-bit words, for a function that stays within one binade.
+
+    The top of the binade gives 2^24. The function's curvature must have one sign.
+    """
     function = _functions()[name]
-    both = look_up([c1 << _CURVATURE_BITS | c2 % (1 << _CURVATURE_BITS) for _, c1, c2 in function["rows"]], segment)
-    both = both.view(S32)
+    c0, c1, c2 = zip(*function["rows"], strict=True)
+    both = look_up([slope << _CURVATURE_BITS | abs(curve) for slope, curve in zip(c1, c2, strict=True)], segment)
     x = position.view(S32)
-    c1 = both >> _CURVATURE_BITS
-    c2 = both << 32 - _CURVATURE_BITS >> 32 - _CURVATURE_BITS
-    rest = c1 * (x >> 3) + (c1 * (x & 7) + c2 * square(x) + function["bias"] >> 3)
-    total: Value = (_coefficient(name, segment, 0) << function["shift"] - _DROPPED_BITS) + (rest >> _DROPPED_BITS - 3)
-    excess = total >> 24
-    excess |= excess >> 1
-    return (total & ~(excess | excess >> 2)).to(F32) * math.ldexp(1, _DROPPED_BITS - function["scale"])
+    slope = both.view(S32) >> _CURVATURE_BITS
+    bend = (both & (1 << _CURVATURE_BITS) - 1).view(S32) * square(x)
+    low = slope * (x & (1 << _LOW_BITS) - 1) + function["bias"]
+    rest = slope * (x >> _LOW_BITS) + ((low + bend if c2[0] > 0 else low - bend) >> _LOW_BITS)
+    starts = [value << function["shift"] - _LOW_BITS for value in c0]
+    total: Value = look_up(starts, segment) + rest.raw
+    return total >> int(starts[-1].bit_length()) - _SIGNIFICAND_BITS

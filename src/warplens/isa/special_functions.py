@@ -13,7 +13,7 @@ from warplens.isa.interpolation import (
     POSITION_BITS,
     TANH_SEGMENT_BITS,
     interpolate,
-    interpolate_near_one,
+    significand,
     truncated,
 )
 from warplens.isa.operation import Operation
@@ -25,35 +25,40 @@ _DOUBLE_HIGH = FloatFormat("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bi
 _TANH_FIRST = SINGLE.bias - 8
 
 
-def _segment_and_position(fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> tuple[Value, Value]:
+def _segment_and_position(fraction: Value, segment_bits: int = 6) -> tuple[Value, Value]:
     """Split a fraction into the segment that its top bits choose, and the position within that segment."""
-    position = fraction << segment_bits - 6 & (1 << POSITION_BITS) - 1
-    return (fraction >> 23 - segment_bits) + half, position
+    return fraction >> 23 - segment_bits, fraction << segment_bits - 6 & (1 << POSITION_BITS) - 1
+
+
+def _reciprocal(bits: Value, format: FloatFormat) -> Value:
+    """Compute 1 / x, on the bits of a float or of a double's high word."""
+    width = format.fraction_bits
+    exponent = bits & format.infinity
+    value = significand("RCP", *_segment_and_position(bits << 23 - width & _FRACTION, 7)) >> 23 - width
+    result = value - exponent + (2 * format.bias - 2 << width)
+    result = select(exponent == 0, format.infinity, select(result.view(S32) < 1 << width, 0, result))
+    return select(bits & format.nan > format.infinity, format.nan, result | bits & format.sign)
 
 
 def _root(name: str, bits: Value, format: FloatFormat) -> Value:
-    """Compute a reciprocal, a square root or its reciprocal, on the bits of a float or of a double's high word."""
-    width = format.fraction_bits
-    magnitude = bits & format.nan
-    sign = bits & format.sign
-    fraction = bits << 23 - width & _FRACTION
-    exponent = (magnitude >> width).view(S32) - format.bias
-    at = interpolate_near_one if format is SINGLE else interpolate
+    """Compute a reciprocal, a square root or its reciprocal, on the bits of a float or of a double's high word.
+
+    A square root's table covers the two binades from 1 to 4, so the exponent's lowest bit counts as fraction.
+    """
     if name == "RCP":
-        value = at(name, *_segment_and_position(fraction, 7))
-        power = -exponent
+        return _reciprocal(bits, format)
+    width = format.fraction_bits
+    unit = 1 << width
+    reduced = (bits ^ unit) << 23 - width & 2 * _FRACTION + 1
+    value = significand(name, *_segment_and_position(reduced)) >> 23 - width
+    if name == "SQRT":
+        twice_exponent, at_zero, at_infinity = bits + (format.bias - 2) * unit, 0, format.infinity
     else:
-        value = at(name, *_segment_and_position(fraction, half=(exponent.raw & 1) << 6))
-        value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
-        power = exponent >> 1 if name == "SQRT" else -(exponent >> 1)
-    result = (value.raw if format is SINGLE else high_word(value)) + (power.raw << width)
-    if name == "RCP":  # No root underflows.
-        result = select(result.view(S32) < 1 << width, 0, result)
-    at_zero, at_infinity = (0, format.infinity) if name == "SQRT" else (format.infinity, 0)
-    is_zero = magnitude < 1 << width
-    result = select(is_zero, at_zero, select(magnitude == format.infinity, at_infinity, result)) | sign
-    invalid = magnitude > format.infinity if name == "RCP" else (magnitude > format.infinity) | (sign != 0) & ~is_zero
-    return select(invalid, format.nan, result)
+        twice_exponent, at_zero, at_infinity = bits.like((3 * format.bias - 2) * unit - 1) - bits, format.infinity, 0
+        value = select(reduced == 0, 2 * unit, value)
+    result = value + (twice_exponent >> 1 & format.infinity)
+    result = select(bits > format.infinity, format.nan, select(bits == format.infinity, at_infinity, result))
+    return select(bits & format.infinity == 0, bits & format.sign | at_zero, result)
 
 
 def _fixed_point(x: Value, bits: int) -> Value:
@@ -67,10 +72,8 @@ def _exp2(x: Value) -> Value:
     whole = select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
     borrows = (x < 0.0) & (fraction != 0)
     power = whole - borrows.to(S32)
-    result = (
-        interpolate_near_one("EX2", *_segment_and_position(select(borrows, fraction ^ _FRACTION, fraction))).raw
-        + (power.raw << 23)
-    ).view(F32)
+    value = significand("EX2", *_segment_and_position(select(borrows, fraction ^ _FRACTION, fraction)))
+    result = (value + (power.raw + (SINGLE.bias - 1) << 23)).view(F32)
     return select(is_nan(x), x, select(power > 127, math.inf, select(power < -126, 0.0, result)))
 
 

@@ -83,7 +83,22 @@ def prune(block: FusedBlock, live: int, is_whole: bool) -> Pruned:
     seen: set[Node] = set()
     order = []
     for instruction in block.instructions:
-        nodes = list(walk(instruction.results, seen))
+        nodes = _deepest_first(instruction.results, seen)
         seen.update(nodes)
         order.append([node for node in nodes if node in needed])
     return Pruned(registers, needed, order)
+
+
+def _deepest_first(roots: list[Node], known: set[Node]) -> list[Node]:
+    """Walk as `walk` does, but start with each node's deepest argument, so that no short one waits for a long one."""
+    depths: dict[Node, int] = {}
+    for node in walk(roots, known):
+        depths[node] = 1 + max((depths.get(arg, 0) for arg in node.args), default=0)
+    order: dict[Node, None] = {}
+    stack = [root for root in reversed(roots) if root in depths]
+    while stack:
+        if missing := [arg for arg in stack[-1].args if arg in depths and arg not in order]:
+            stack.append(max(missing, key=depths.__getitem__))
+        else:
+            order[stack.pop()] = None
+    return list(order)

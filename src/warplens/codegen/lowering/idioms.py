@@ -59,14 +59,23 @@ def look_up(out: FunctionWriter, host: Host, entries: Sequence[int], indices: st
     table = out.table([*entries, *[0] * (size - len(entries))])
     type = vector("i32", 16)
 
-    def piece(index: Sequence[str], start: int = 0, count: int = size) -> str:
+    def choose(index: str, bit: int, relation: str, yes: str, no: str) -> str:
+        test = out.value(f"icmp {relation} {type} {out.value(f'and {type} {index}, splat (i32 {bit})')}, splat (i32 0)")
+        return out.value(f"select {vector('i1', 16)} {test}, {type} {yes}, {type} {no}")
+
+    def pick(index: str, start: int) -> str:
+        low, high = ((type, out.load(type, table, 4 * first, 64)) for first in (start, start + 16))
+        return out.call(type, "llvm.x86.avx512.vpermi2var.d.512", low, (type, index), high)
+
+    def piece(indices: Sequence[str], start: int = 0, count: int = size) -> str:
+        [index] = indices
         if count == 32:
-            low, high = ((type, out.load(type, table, 4 * first, 64)) for first in (start, start + 16))
-            return out.call(type, "llvm.x86.avx512.vpermi2var.d.512", low, (type, index[0]), high)
-        lower, upper = (piece(index, first, count // 2) for first in (start, start + count // 2))
-        bit = out.value(f"and {type} {index[0]}, splat (i32 {count // 2})")
-        is_lower = out.value(f"icmp eq {type} {bit}, zeroinitializer")
-        return out.value(f"select {vector('i1', 16)} {is_lower}, {type} {lower}, {type} {upper}")
+            return pick(index, start)
+        if count == 64:  # A masked pick leaves the index in the other lanes, where the next pick finds it.
+            half = fenced(out, type, 512, choose(index, 32, "eq", pick(index, start), index))
+            return choose(index, 32, "ne", pick(half, start + 32), half)
+        halves = (piece(indices, first, count // 2) for first in (start, start + count // 2))
+        return choose(index, count // 2, "eq", *halves)
 
     return in_pieces(out, "i32", "i32", [indices], lanes, 16, piece)
 
