@@ -1,6 +1,6 @@
 """Run a launch to its end, on one host thread or several.
 
-Compiled code returns to Python after each *poll interval*, which is a fixed number of warp instructions. That lets
+Compiled code returns to Python after each *poll interval*, which is a number of warp instructions. That lets
 Ctrl-C, a budget or another thread's fault end a kernel, and lets more blocks start when the running ones wait for them.
 Only the main thread polls. `launch.team` has the helpers, which run on until their workers stop or are recalled.
 """
@@ -190,7 +190,7 @@ class Run:
             while team.own or team.has_lent:
                 for worker in list(team.own):
                     before = worker.record.retired
-                    worker.record.deadline = before + min(self._interval(before), self._allowance(retired))
+                    worker.record.deadline = before + min(self._interval(before, stalls), self._allowance(retired))
                     team.lead(worker)
                     while (stop := self._advance(worker)) is Stop.OBSERVER:
                         yield worker
@@ -227,11 +227,20 @@ class Run:
     def _give_counters(self, worker: Worker, counters: Counters) -> None:
         worker.record.counters = array_at(counters)
 
-    def _interval(self, retired: int) -> int:
-        """Return the length of a worker's next poll interval. They are short until the team knows its pace."""
+    def _interval(self, retired: int, stalls: StallMonitor) -> int:
+        """Return the length of a worker's next poll interval. They are short until the team knows its pace.
+
+        Optimized code on one thread has nothing to wait for, and is quick, so it runs until an inspection is due.
+        """
         if not retired:
             return scheduler.FIRST_POLL_INSTRUCTIONS
-        return min(3 * retired if self._team.is_guessing else _UNLIMITED, scheduler.POLL_INSTRUCTIONS)
+        team = self._team
+        interval = min(3 * retired if team.is_guessing else _UNLIMITED, scheduler.POLL_INSTRUCTIONS)
+        if len(team.workers) > 1:
+            return interval
+        is_slow = self._observers or self.launch.executable.needs.multiplies_matrices
+        is_steady = self._tiering.is_optimized and not (is_slow or team.may_grow)
+        return stalls.until_due if is_steady else min(interval, stalls.until_due)
 
     def _allowance(self, retired: int) -> int:
         """Return how many more instructions take the launch past its budget."""

@@ -14,6 +14,8 @@ from warplens.launch.team import Team
 from warplens.launch.worker import Worker
 from warplens.runtime import scheduler
 
+_INTERVALS_AFTER_PROGRESS = 8  # Once a block has ended, a kernel whose blocks can't wait is left alone for so long.
+
 
 class StallMonitor:
     """Watches the progress of one run. `spinning` has the workers that were seen to spin since a block last ended."""
@@ -23,24 +25,26 @@ class StallMonitor:
         self._team = team
         self._detector = SpinDetector(launch, translation)
         self._detectors_of_lent = defaultdict[Worker, SpinDetector](lambda: SpinDetector(launch, translation))
-        self._until_due = scheduler.FIRST_POLL_INSTRUCTIONS
+        self.until_due = scheduler.FIRST_POLL_INSTRUCTIONS
+        """The instructions that the main thread may run before the next inspection."""
         self._inspected: list[Worker] = []
         self._finished = 0
         self.spinning: set[Worker] = set()
 
     def count(self, instructions: int) -> None:
         """Count instructions that the main thread has run. A poll interval that was cut short counts for less."""
-        self._until_due -= instructions
+        self.until_due -= instructions
 
     def inspect(self) -> None:
         """Look for a stall if that is due."""
         team = self._team
-        if self._until_due > 0 or not team.own:
+        if self.until_due > 0 or not team.own:
             return
-        self._until_due = scheduler.POLL_INSTRUCTIONS
+        self.until_due = scheduler.POLL_INSTRUCTIONS
         detector = self._detector
         if (finished := team.finished) != self._finished:
             self._finished = finished
+            self.until_due *= 1 if self._launch.executable.needs.may_wait else _INTERVALS_AFTER_PROGRESS
             self._forget()
         if team.own != self._inspected:
             self._inspected = list(team.own)

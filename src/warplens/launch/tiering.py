@@ -49,6 +49,7 @@ class Tiering:
         runs = _MATRIX_RUNS_WHEN_HOT if launch.executable.needs.multiplies_matrices else _RUNS_WHEN_HOT
         self._when_hot = max(WORTH_A_PROCESS, runs * translation.instructions)
         self._when_impatient = max(self._when_hot, _PATIENCE * _RUNS_WHEN_HOT * translation.instructions)
+        self.is_optimized = False
         launch.record.code = array_at(translation.compiled.table(None))
         self.start()
 
@@ -79,3 +80,4 @@ class Tiering:
         if is_due:
             self._launch.record.code = array_at(compiled.table(self._variant))
             self._may_optimize = False
+            self.is_optimized = True
