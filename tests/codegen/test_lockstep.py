@@ -1,5 +1,6 @@
 """A round that runs in lockstep ends as the warps' own time slices would."""
 
+import contextlib
 import os
 
 import numpy as np
@@ -80,3 +81,41 @@ def test_a_comparison_that_wraps_within_a_warp_is_not_assumed(monkeypatch):
     )
     kernel(1, 96, [data := np.zeros(96, np.int32), np.int32(-40)])
     assert data.tolist() == [0 if thread in (38, 39) else thread for thread in range(96)]
+
+
+CHAINED = """
+    S2R R0, SR_TID.X
+    S2R R1, SR_CTAID.X
+    IMAD R0, R1, c[0x0][0x0], R0
+    MOV R5, R0
+    UMOV UR4, URZ
+    BAR.SYNC 0x0
+.Lagain:
+    ISETP.LT.AND P0, PT, R5, c[0x0][0x218], PT
+    IMAD.WIDE R2, R5, 0x4, c[0x0][0x210]
+    @P0 LDG.E R4, [R2.64]
+    @P0 IMAD R4, R4, 0x3, R0
+    @P0 STG.E [R2.64], R4
+    IADD3 R5, R5, 0x28, RZ
+    UIADD3 UR4, UR4, 0x1, URZ
+    MOV R6, UR4
+    ISETP.LT.AND P1, PT, R6, 0x5, PT
+    BAR.SYNC 0x0
+    @P1 BRA `(.Lagain)
+    EXIT"""
+
+
+@pytest.mark.parametrize("block", [96, 288])
+@pytest.mark.parametrize("budget", [None, 50_000])
+def test_a_chain_of_rounds_can_end_in_any_round(block, budget, monkeypatch):
+    """Polls end the chain, and so do the guards of the last blocks, each in another iteration."""
+    kernel = listing(CHAINED)
+    assert len(trace_starts(kernel, block)) == 3
+    results = []
+    for tuning in ("always", "interpreted"):
+        monkeypatch.setenv("WARPLENS_TUNING", tuning)
+        data = np.arange(400 * block - 7, dtype=np.int32)
+        with pytest.raises(warplens.KernelFault, match="budget") if budget else contextlib.nullcontext():
+            kernel(400, block, [data, np.int32(len(data))], threads=1, max_instructions=budget)
+        results.append(data.tolist())
+    assert results[0] == results[1]

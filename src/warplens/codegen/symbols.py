@@ -9,7 +9,8 @@ from warplens.native.host import host
 from warplens.native.writer import FunctionWriter
 
 # Cached code calls these modules' functions, so they must be registered even when no emitter is imported.
-from warplens.runtime.control import lockstep, services  # noqa: F401
+from warplens.runtime import lockstep  # noqa: F401
+from warplens.runtime.control import services  # noqa: F401
 from warplens.runtime.units import access  # noqa: F401
 
 

@@ -89,12 +89,12 @@ def _start_cluster(worker: WorkerState) -> int:
         block.rank = rank
         block.first_slot = worker.slot
         grid.locate(launch, block)
-        _start_block(launch, block)
+        start_block(launch, block)
     return True
 
 
 @native
-def _start_block(launch: LaunchState, block: Block) -> None:
+def start_block(launch: LaunchState, block: Block) -> None:
     """Reset a slot's warps and barriers for a new block."""
     warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
     block.alive = block.runnable = (1 << warps) - 1
@@ -103,7 +103,7 @@ def _start_block(launch: LaunchState, block: Block) -> None:
     code = launch.code
     for number in range(warps):
         warp = Warp.at(block.warps[number])
-        warp.pc = warp.cluster_lanes = warp.cluster_arrivals = warp.matrices = 0
+        warp.pc = warp.path_count = warp.cluster_lanes = warp.cluster_arrivals = warp.matrices = 0
         warp.active = warp.alive = ALL_LANES
         warp.code = code
     warp = Warp.at(block.warps[warps - 1])
@@ -147,10 +147,16 @@ def _run_round(worker: WorkerState, block: Block) -> None:
 
 
 @native
-def _run_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
-    """Call a warp's code, region after region, until its time slice ends or the worker stops."""
+def begin_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
+    """Give a warp its fuel, and set its clock."""
     warp.fuel = fuel
     warp.clock = (worker.fixed_time if worker.fixed_time else worker.retired) + fuel
+
+
+@native
+def _run_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
+    """Call a warp's code, region after region, until its time slice ends or the worker stops."""
+    begin_time_slice(worker, warp, fuel)
     while True:
         code = warp.code[CODE_COLUMNS * warp.pc + (warp.active != ALL_LANES)]
         outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON

@@ -10,12 +10,11 @@ from warplens.codegen.lowering.values import Lowering, needs_all_lanes
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.merging import merge_loads
-from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
+from warplens.codegen.optimizing.speculation import StridePatterns, base_offsets, is_plain_load
 from warplens.ir import ops
 from warplens.ir.effects import Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
 from warplens.program.operands import Register
-from warplens.runtime.state import VECTOR_BYTES, register_offset
 
 _SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
 
@@ -76,8 +75,26 @@ def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns) 
 
 
 def store_bases(values: Lowering, register: Register, words: list[str]) -> None:
-    for row, word in enumerate(words):
-        values.out.store("i32", word, values.warp, register_offset(register) + VECTOR_BYTES * row // len(words))
+    for word, offset in zip(words, base_offsets(register, len(words)), strict=True):
+        values.out.store("i32", word, values.warp, offset)
+
+
+def compute_interleaved(warps: Sequence[Lowering], pruned: Pruned) -> None:
+    """Compute the vectors of a block's registers for several warps, one operation at a time."""
+    for node in _in_order(pruned):
+        for values in warps:
+            values.compute([node])
+
+
+def peak_live_vectors(pruned: Pruned) -> int:
+    """Return how many values are live at once while a block's registers are computed."""
+    return _peak_live_values([node for node in _in_order(pruned) if not node.uniform])
+
+
+def _in_order(pruned: Pruned) -> list[Node]:
+    """Return the operations that a block's registers need, in the order of the kernel's instructions."""
+    wanted = set(walk(pruned.registers.values()))
+    return [node for node in itertools.chain(*pruned.order) if node in wanted and node.args]
 
 
 def _store_vectors(values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:

@@ -115,9 +115,7 @@ class OptimizingEmitter(Emitter):
         starts = region.starts if warps >= _FEWEST_IN_LOCKSTEP and not rest else []
         traces = {start: trace for start in starts if (trace := find_trace(region.flow, self._analysis, start))}
         region.switch(pc, lambda start: f"lockstep{start}" if start in traces else f"at{start}")
-        for start, trace in traces.items():
-            out.start(f"lockstep{start}")
-            Lockstep(out, region.host, trace, warps, f"at{start}").emit(start, self._width)
+        Lockstep(out, region.host, traces, warps).emit(self._width)
 
     def _write_fallback(self, start: int) -> None:
         """Emit the check of a basic block's stride patterns, and the calls of baseline code for a failed check."""
@@ -184,7 +182,7 @@ class OptimizingEmitter(Emitter):
         expected = self._analysis.patterns.get(int(target), {})
         live = self._live_after & self._analysis.live.get(int(target), 0)
         for register, pattern in self._after.items():
-            value = pattern.at(register_offset(register))
+            value = pattern.of(register)
             if register not in expected:
                 if BIT[register.visible] & live:
                     values.store(value, WARP, register_offset(register))

@@ -25,7 +25,7 @@ from warplens.ir.warp import State
 from warplens.native.records import offset_of
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
-from warplens.runtime.state import Warp, register_offset, thread_indices
+from warplens.runtime.state import VECTOR_BYTES, Warp, register_offset, thread_indices
 
 _SHORTEST_ROW = 8
 
@@ -41,6 +41,12 @@ class StridePattern(NamedTuple):
     rows: int
     zero_bits: int
 
+    def of(self, register: Register) -> Node:
+        """Return the value of a register that has this pattern."""
+        if register.file == "P":
+            return constant(BOOL, 0) if self.zero_bits else leaf(ops.REGISTER, BOOL, register, uniform=True)
+        return self.at(register_offset(register))
+
     def at(self, offset: int) -> Node:
         """Return the affine value of the register that lies at `offset` in the `Warp`."""
         if self.zero_bits == U32.bits:
@@ -55,6 +61,12 @@ class StridePattern(NamedTuple):
 
 
 StridePatterns = dict[Register, StridePattern]
+
+
+def base_offsets(register: Register, rows: int) -> range:
+    """Return the offsets in the `Warp` at which a whole warp keeps the bases of a register, one for each row."""
+    start = register_offset(register)
+    return range(start, start + VECTOR_BYTES, VECTOR_BYTES // rows)
 
 
 @dataclass(frozen=True)
@@ -151,10 +163,7 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
 
     def on_leaf(node: Node) -> Node:
         if node.op is ops.REGISTER and node.detail in patterns:
-            pattern = patterns[node.detail]
-            if node.type is BOOL:
-                return constant(BOOL, 0) if pattern.zero_bits else leaf(ops.REGISTER, BOOL, node.detail, uniform=True)
-            return pattern.at(register_offset(node.detail))
+            return patterns[node.detail].of(node.detail)
         return geometry.leaves.get((node.op, node.detail), node)
 
     def on_access(access: MemoryEffect) -> MemoryEffect:

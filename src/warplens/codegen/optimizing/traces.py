@@ -14,19 +14,20 @@ from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.fusion import FusedBlock, fuse
 from warplens.codegen.blocks.passes import Pruned, prune, rewrite
 from warplens.codegen.exits import IDLE_IF_CONVERGED
+from warplens.codegen.lowering.registers import Registers
 from warplens.codegen.optimizing import nan_bits
 from warplens.codegen.optimizing.affine import as_affine, plus
 from warplens.codegen.optimizing.affine_analysis import AffineAnalysis, common_patterns
 from warplens.codegen.optimizing.grouping import Grouping, group_accesses
-from warplens.codegen.optimizing.pattern_tables import of_vectors
-from warplens.codegen.optimizing.speculation import StridePatterns, find_affine_values
+from warplens.codegen.optimizing.speculation import StridePatterns, base_offsets, find_affine_values
 from warplens.ir import ops
 from warplens.ir.effects import Action, BarrierMode, Branch, Control, Load, Semantics, Store, Write
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, walk
 from warplens.ir.ops import LaneScope
 from warplens.ir.rules import make, remake
-from warplens.ir.types import BOOL, F64
-from warplens.runtime.state import STREAMING_SLICE_INSTRUCTIONS, register_offset
+from warplens.ir.types import BOOL, F64, U32
+from warplens.native.records import layout, offset_of
+from warplens.runtime.state import STREAMING_SLICE_INSTRUCTIONS, Warp, register_offset
 
 _MOST_INSTRUCTIONS = 96
 _MOST_VECTORS = 160  # With more, lockstep saves too small a share of the time to be worth compiling.
@@ -36,7 +37,11 @@ _TRUE = constant(BOOL, 1)
 class Trace(NamedTuple):
     """A trace, which ends at the barrier with the name `barrier`, or at the exit if that is None.
 
-    `end` is the instruction after it, where registers must have the stride patterns `expected`.
+    `end` is where the next round starts: after the barrier, or at the next block's first instruction. Registers have
+    the stride patterns `before` at the trace's start, and must have those `expected` at `end`.
+
+    A warp's scalars are *words* of the `Warp`, named by their offsets. `leaves` has the word of each scalar that the
+    trace reads, and `words` the new value of each that it writes. `pruned.registers` has only the other registers.
     """
 
     fused: FusedBlock
@@ -45,7 +50,10 @@ class Trace(NamedTuple):
     assumptions: list[Node]
     barrier: int | None
     end: int
+    before: StridePatterns
     expected: StridePatterns
+    leaves: dict[Node, int]
+    words: dict[int, Node]
 
 
 def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None:
@@ -78,13 +86,13 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
             guards.known[access.access.when] = _TRUE
     fused = rewrite(replace(fused, transfers=[], probes=probes), guards)
 
-    end = blocks[-1].end
     is_exit = last.action is Action.EXIT
+    end = 0 if is_exit else blocks[-1].end
     live = 0 if is_exit else analysis.live[end]
     expected = {} if is_exit else analysis.patterns[end]
-    for register, pattern in of_vectors(before).items():
+    for register, pattern in before.items():
         if BIT[register.visible] & live and (register not in expected or expected[register].rows != pattern.rows):
-            fused.registers.setdefault(register, pattern.at(register_offset(register)))
+            fused.registers.setdefault(register, pattern.of(register))
     fused = nan_bits.loosened(fused, analysis.exposure.at_ends[blocks[-1].start])
     pruned = prune(replace(fused, registers={}) if is_exit else fused, live, is_whole=True)
     grouping = group_accesses(speculated._replace(fused=fused), start)
@@ -98,7 +106,42 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
     )
     if not is_possible or sum(not node.uniform for node in pruned.needed) > _MOST_VECTORS:
         return None
-    return Trace(fused, pruned, grouping, assumptions, None if is_exit else last.scalars[0].detail, end, expected)
+    words, others = _split_registers(pruned.registers, expected)
+    read = walk([*pruned.registers.values(), *fused.inputs, *assumptions])
+    leaves = {node: word for node in read if (word := _word_of(node)) is not None}
+    barrier = None if is_exit else last.scalars[0].detail
+    pruned = pruned._replace(registers=others)
+    return Trace(fused, pruned, grouping, assumptions, barrier, end, before, expected, leaves, words)
+
+
+def pattern_words(patterns: StridePatterns) -> set[int]:
+    """Return the words that hold the registers which have stride patterns."""
+    return {word for register, pattern in patterns.items() for word in base_offsets(register, pattern.rows)}
+
+
+def _split_registers(registers: Registers, expected: StridePatterns) -> tuple[dict[int, Node], Registers]:
+    """Separate the new values of a warp's words from those of its vectors and masks."""
+    words: dict[int, Node] = {}
+    others = {}
+    for register, node in registers.items():
+        if register.is_uniform or register in expected:
+            value = as_affine(make(ops.SEXT, U32, node) if node.type is BOOL else node)
+            assert value
+            bases = value.in_rows(expected[register].rows if register in expected else 1).bases
+            words.update(zip(base_offsets(register, len(bases)), bases, strict=True))
+        else:
+            others[register] = node
+    return words, others
+
+
+def _word_of(node: Node) -> int | None:
+    """Return the word from which a scalar leaf is read, or None if the node is not kept in each warp."""
+    if node.op is ops.BASE:
+        return int(node.detail.offset + 4 * node.detail.lanes.start)
+    if node.op is ops.REGISTER and node.uniform:
+        return register_offset(node.detail)
+    is_own = node.op is ops.STATE and node.uniform and node.detail.value in layout(Warp)
+    return offset_of(Warp, node.detail.value) if is_own else None
 
 
 def is_known_early(root: Node) -> bool:
