@@ -4,7 +4,7 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, api
-from warplens.dropin.libraries.cusparse import legacy, rules
+from warplens.dropin.libraries.cusparse import buffers, legacy, rules
 from warplens.dropin.libraries.cusparse.descriptors import (
     Data,
     DenseMatrix,
@@ -48,8 +48,8 @@ def to_dense(
 
     _require_alike(a, b, algorithm)
     operands = a.operand("A"), b.operand("B").written()
-    if not rules.is_only_preparation(call, buffer):
-        compute_sparse(sparse, call, convert, *operands)
+    if not buffers.is_only_preparation(call, buffer):
+        compute_sparse(sparse, call, convert, *operands, buffer=buffers.given(buffer))
 
 
 @api("cusparseDenseToSparse_bufferSize cusparseDenseToSparse_analysis cusparseDenseToSparse_convert")
@@ -75,10 +75,10 @@ def to_sparse(
     if call.name.endswith("analysis"):
         refuse_capture(sparse.stream, C.CUSPARSE_STATUS_INTERNAL_ERROR)
         offsets = result.without("minor values" + " major" * (b.format == COO))
-        compute_sparse(sparse, call, analyse, a.operand("A"), offsets)
+        compute_sparse(sparse, call, analyse, a.operand("A"), offsets, buffer=buffers.given(buffer))
         sparse.stream.synchronize()
-    elif not rules.is_only_preparation(call, buffer):
-        compute_sparse(sparse, call, convert, a.operand("A"), result)
+    elif not buffers.is_only_preparation(call, buffer):
+        compute_sparse(sparse, call, convert, a.operand("A"), result, buffer=buffers.given(buffer))
 
 
 @api("cusparseGather")
@@ -129,8 +129,9 @@ def transpose(sparse: SparseHandle, m: int, n: int, count: int, *arguments: int,
     require(has_values in range(2) and algorithm == C.CUSPARSE_CSR2CSC_ALG1)
     source = legacy.csr("the source", (m, n), modelled_dtype(type), base, count, *arguments[:3])
     target = legacy.csr("the result", (n, m), modelled_dtype(type), base, count, *arguments[3:6]).written()
-    if not rules.is_only_preparation(call, buffer):
-        compute_sparse(sparse, call, convert, *(each.without("values" * (not has_values)) for each in (source, target)))
+    if not buffers.is_only_preparation(call, buffer):
+        operands = (each.without("values" * (not has_values)) for each in (source, target))
+        compute_sparse(sparse, call, convert, *operands, buffer=buffers.given(buffer))
 
 
 @api("cusparseCreateIdentityPermutation")
@@ -142,7 +143,7 @@ def count_up(sparse: SparseHandle, n: int, permutation: int, *, call: ApiCall) -
 @api("cusparseXcoosort_bufferSizeExt cusparseXcsrsort_bufferSizeExt cusparseXcscsort_bufferSizeExt")
 def size_for_sorting(sparse: SparseHandle, m: int, n: int, count: int, *addresses: int, call: ApiCall) -> None:
     require(min(m, n, count) >= 0)
-    rules.give_buffer_size(call, addresses[-1])
+    buffers.give_size(call, addresses[-1])
 
 
 def _sort(major: Array, minor: Array, permutation: Array) -> None:
@@ -154,12 +155,13 @@ def _sort(major: Array, minor: Array, permutation: Array) -> None:
 
 @api("cusparseXcoosortByRow cusparseXcoosortByColumn")
 def sort_coordinates(sparse: SparseHandle, m: int, n: int, count: int, *arguments: int, call: ApiCall) -> None:
-    rows, columns, permutation, _ = arguments
+    rows, columns, permutation, buffer = arguments
     require(min(m, n) >= 0)
     keys = [indices("the rows", rows, count).written(), indices("the columns", columns, count).written()]
     moved = indices("the permutation", permutation, count if permutation else 0).written()
     refuse_capture(sparse.stream, C.CUSPARSE_STATUS_INTERNAL_ERROR)
-    compute(sparse.stream, call, _sort, *keys[:: 1 if call.name.endswith("Row") else -1], moved)
+    major, minor = keys[:: 1 if call.name.endswith("Row") else -1]
+    buffers.compute_using(sparse, call, buffers.given(buffer), _sort, major, minor, moved)
 
 
 @api("cusparseXcsrsort cusparseXcscsort")
@@ -170,13 +172,14 @@ def sort_compressed(
         major = expanded(offsets - base, count, "the matrix")
         _sort(major, minor[: len(major)], permutation[: len(major)])
 
-    (offsets, minor, permutation, _), base = arguments, properties.base
+    (offsets, minor, permutation, buffer), base = arguments, properties.base
     require(min(m, n, count) >= 0)
     refuse_capture(sparse.stream, C.CUSPARSE_STATUS_INTERNAL_ERROR)
     if m and n and count:
         starts = indices("the offsets", offsets, (m if "csr" in call.name else n) + 1)
         moved = indices("the permutation", permutation, count if permutation else 0).written()
-        compute(sparse.stream, call, sort, starts, indices("the indices", minor, count).written(), moved)
+        keys = indices("the indices", minor, count).written()
+        buffers.compute_using(sparse, call, buffers.given(buffer), sort, starts, keys, moved)
 
 
 @api(legacy.typed_names("nnz"))

@@ -7,14 +7,15 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall
+from warplens.dropin.libraries.cusparse import buffers
 from warplens.dropin.libraries.cusparse.handles import SparseHandle
 from warplens.dropin.libraries.datatypes import Array, widened
 from warplens.dropin.libraries.lapack import require_scipy
-from warplens.dropin.libraries.operands import compute
 from warplens.dropin.libraries.strided import StridedArray
 from warplens.dropin.status import Failure, Status
 
 CSR, CSC, COO = C.CUSPARSE_FORMAT_CSR, C.CUSPARSE_FORMAT_CSC, C.CUSPARSE_FORMAT_COO
+_NO_BUFFER = buffers.given(0)
 
 
 class Sparse(NamedTuple):
@@ -142,7 +143,13 @@ def entries(pattern: Any, matrix: Any) -> tuple[Array, Array, Array]:
     return pattern.row, pattern.col, values
 
 
-def compute_sparse(sparse: SparseHandle, call: ApiCall, function: Callable[..., None], *operands: Any) -> None:
+def compute_sparse(
+    sparse: SparseHandle,
+    call: ApiCall,
+    function: Callable[..., None],
+    *operands: Any,
+    buffer: StridedArray = _NO_BUFFER,
+) -> None:
     """Submit a command that calls a function for each matrix of a batch. A `Sparse` is passed as a `SparseView`.
 
     An array with three axes is a batch too. An operand whose batch has one matrix is shared.
@@ -163,4 +170,4 @@ def compute_sparse(sparse: SparseHandle, call: ApiCall, function: Callable[..., 
     require_scipy(call)
     batch = max(each.minor.shape[0] for each in operands if isinstance(each, Sparse))
     flat = (part for each in operands for part in (each[-3:] if isinstance(each, Sparse) else [each]))
-    compute(sparse.stream, call, compute_each, *flat)
+    buffers.compute_using(sparse, call, buffer, compute_each, *flat)

@@ -4,7 +4,7 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
-from warplens.dropin.libraries.cusparse import legacy, rules
+from warplens.dropin.libraries.cusparse import buffers, legacy, rules
 from warplens.dropin.libraries.cusparse.descriptors import Data, DenseMatrix, DenseVector, SparseMatrix
 from warplens.dropin.libraries.cusparse.handles import Descriptor, SparseHandle
 from warplens.dropin.libraries.cusparse.matrices import (
@@ -62,6 +62,7 @@ def _multiply(
     operations: tuple[int, int],
     scalars: tuple[int, int, DType],
     operands: tuple[Sparse, StridedArray, StridedArray],
+    buffer: int = 0,
 ) -> None:
     """Submit `C = alpha * op(A) @ op(B) + beta * C`. `scalars` has the addresses of alpha and beta, and their type."""
 
@@ -70,7 +71,7 @@ def _multiply(
 
     (alpha, beta, dtype), (a, b, c) = scalars, operands
     factors = sparse.scalar("alpha", alpha, dtype), sparse.scalar("beta", beta, dtype)
-    compute_sparse(sparse, call, multiply, *factors, a, b, c.written())
+    compute_sparse(sparse, call, multiply, *factors, a, b, c.written(), buffer=buffers.given(buffer))
 
 
 def _require_algorithm(algorithm: int, allowed: tuple[int, ...]) -> None:
@@ -101,8 +102,8 @@ def multiply_vector(
     rules.require_no_batch(a)
     rules.require_types(_VECTOR_TYPES, a.type, x.type, y.type, type)
     operands = a.operand("A"), x.operand("x"), y.operand("y")
-    if not rules.is_only_preparation(call, buffer):
-        _multiply(sparse, call, (operation, 0), (alpha, beta, DTYPES[type]), operands)
+    if not buffers.is_only_preparation(call, buffer):
+        _multiply(sparse, call, (operation, 0), (alpha, beta, DTYPES[type]), operands, buffer)
 
 
 @api("cusparseSpMM cusparseSpMM_bufferSize cusparseSpMM_preprocess")
@@ -126,8 +127,8 @@ def multiply_matrix(
     _require_one_batch(a, b, c)
     rules.require_types(_MATRIX_TYPES, a.type, b.type, c.type, type)
     operands = a.operand("A"), b.operand("B"), c.operand("C")
-    if not rules.is_only_preparation(call, buffer):
-        _multiply(sparse, call, (operation_a, operation_b), (alpha, beta, DTYPES[type]), operands)
+    if not buffers.is_only_preparation(call, buffer):
+        _multiply(sparse, call, (operation_a, operation_b), (alpha, beta, DTYPES[type]), operands, buffer)
 
 
 @api(legacy.typed_names("bsrmm"))
@@ -185,15 +186,16 @@ def multiply_sampled(
         raise unsupported("a sampled product with a conjugated factor")
     rules.require_types(_SAMPLED_TYPES, a.type, b.type, c.type, type)
     operands = a.operand("A"), b.operand("B"), c.operand("C").written("values")
-    if not rules.is_only_preparation(call, buffer):
+    if not buffers.is_only_preparation(call, buffer):
         factors = sparse.scalar("alpha", alpha, DTYPES[type]), sparse.scalar("beta", beta, DTYPES[type])
-        compute_sparse(sparse, call, multiply, *factors, *operands)
+        compute_sparse(sparse, call, multiply, *factors, *operands, buffer=buffers.given(buffer))
 
 
 class SparseProduct(Descriptor):
     """Holds the rows, the columns and the values of a product, from its computation until it is copied."""
 
     entries: tuple[Array, ...] = ()
+    buffer = 0
 
 
 @api("cusparseSpGEMM_createDescr", before_init=True)
@@ -239,11 +241,15 @@ def multiply_sparse(
     if call.name.endswith("copy"):
         require_valid(product.entries, "the product has not been computed")
         scalars = sparse.scalar("alpha", alpha, DTYPES[type]), sparse.scalar("beta", beta, DTYPES[type])
-        compute_sparse(sparse, call, copy, *scalars, result.written(), *product.entries)
+        kept = buffers.kept(product.buffer, "computation")
+        compute_sparse(sparse, call, copy, *scalars, result.written(), *product.entries, buffer=kept)
     elif not buffer:
-        rules.give_buffer_size(call, size)
+        buffers.give_size(call, size)
     elif call.name.endswith("compute"):
         refuse_capture(sparse.stream, C.CUSPARSE_STATUS_INTERNAL_ERROR)
-        compute_sparse(sparse, call, multiply, *factors)
+        compute_sparse(sparse, call, multiply, *factors, buffer=buffers.given(buffer))
+        product.buffer = buffer
         sparse.stream.synchronize()
         c.count = len(product.entries[0])
+    else:
+        buffers.compute_using(sparse, call, buffers.given(buffer), lambda: None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.calls import ApiCall, api
-from warplens.dropin.libraries.cusparse import legacy, rules
+from warplens.dropin.libraries.cusparse import buffers, legacy
 from warplens.dropin.libraries.cusparse.handles import Properties, SparseHandle
 from warplens.dropin.libraries.cusparse.legacy import INDEX, general, indices
 from warplens.dropin.libraries.cusparse.matrices import Sparse, SparseView, compute_sparse, entries, expanded
@@ -32,9 +32,9 @@ def count_sum(sparse: SparseHandle, m: int, n: int, *arguments: int, call: ApiCa
 
     a = general("A", (m, n), INDEX, *arguments[:2], 0, *arguments[2:4]).without("values")
     b = general("B", (m, n), INDEX, *arguments[4:6], 0, *arguments[6:8]).without("values")
-    descriptor, offsets, total, _ = arguments[8:]
+    descriptor, offsets, total, buffer = arguments[8:]
     c = general("C", (m, n), INDEX, descriptor, 0, 0, offsets, 0).written()
-    compute_sparse(sparse, call, count, a, b, c, legacy.total(sparse, total))
+    compute_sparse(sparse, call, count, a, b, c, legacy.total(sparse, total), buffer=buffers.given(buffer))
 
 
 @api(legacy.typed_names("csrgeam2", "csrgeam2_bufferSizeExt"))
@@ -45,9 +45,9 @@ def add(sparse: SparseHandle, m: int, n: int, *arguments: int, call: ApiCall) ->
     dtype = legacy.dtype_of(call)
     a, b = general("A", (m, n), dtype, *arguments[1:6]), general("B", (m, n), dtype, *arguments[7:12])
     c = general("C", (m, n), dtype, arguments[12], 0, *arguments[13:16])
-    if not rules.is_only_preparation(call, arguments[-1]):
+    if not buffers.is_only_preparation(call, arguments[-1]):
         factors = sparse.scalar("alpha", arguments[0], dtype), sparse.scalar("beta", arguments[6], dtype)
-        compute_sparse(sparse, call, add_up, *factors, a, b, Lookup)
+        compute_sparse(sparse, call, add_up, *factors, a, b, Lookup, buffer=buffers.given(arguments[-1]))
 
 
 def _threshold(tolerance: Any) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
-from warplens.dropin.libraries.cusparse import legacy, rules
+from warplens.dropin.libraries.cusparse import buffers, legacy, rules
 from warplens.dropin.libraries.cusparse.descriptors import Dense, SparseMatrix
 from warplens.dropin.libraries.cusparse.handles import Descriptor, Properties, SparseHandle
 from warplens.dropin.libraries.cusparse.matrices import CSC, SparseView, compute_sparse, operated
@@ -21,6 +21,7 @@ class Analysis(Descriptor):
 
     is_done = False
     zero_pivot = -1
+    buffer = 0
 
 
 @api(
@@ -76,11 +77,12 @@ def solve_matrix(
     is_lower = bool(a.triangle.get(C.CUSPARSE_SPMAT_FILL_MODE)) == bool(operation_a)
     is_unit = bool(a.triangle.get(C.CUSPARSE_SPMAT_DIAG_TYPE))
     if call.name.endswith("analysis"):
-        analysis.is_done = True
-    elif not rules.is_only_preparation(call, buffer):
+        analysis.is_done, analysis.buffer = True, buffer
+    elif not buffers.is_only_preparation(call, buffer):
         require_valid(analysis.is_done, "the matrix has not been analysed")
         operands = a.operand("A", is_triangle=True), b.operand("B"), c.operand("C").written()
-        compute_sparse(sparse, call, solve, sparse.scalar("alpha", alpha, a.dtype), *operands)
+        kept = buffers.kept(analysis.buffer, "analysis")
+        compute_sparse(sparse, call, solve, sparse.scalar("alpha", alpha, a.dtype), *operands, buffer=kept)
 
 
 @api("cusparseSpSV_bufferSize cusparseSpSV_analysis cusparseSpSV_solve")
@@ -127,18 +129,19 @@ def solve_blocks(
     a = legacy.in_blocks(a, size, direction)
     require(min(order, n, count) > 0 and operation_a in range(3) and operation_x in range(2))
     is_lower, is_unit = bool(properties["FillMode"]) == bool(operation_a), bool(properties["DiagType"])
-    if rules.is_only_preparation(call, rest[-1]):
+    if buffers.is_only_preparation(call, rest[-1]):
         return
     require(rest[-2] in (C.CUSPARSE_SOLVE_POLICY_NO_LEVEL, C.CUSPARSE_SOLVE_POLICY_USE_LEVEL))
+    buffer = buffers.given(rest[-1])
     if alpha is None:
         require_or(C.CUSPARSE_STATUS_EXECUTION_FAILED, not sparse.stream.capture)
         analysis.is_done = True
-        compute_sparse(sparse, call, analyse, a)
+        compute_sparse(sparse, call, analyse, a, buffer=buffer)
     else:
         require_valid(analysis.is_done, "the matrix has not been analysed")
         b = legacy.dense("B", dtype, (order * size, n), rest[0], rest[1], operation_x)
         x = legacy.dense("X", dtype, (order * size, n), rest[2], rest[3], operation_x)
-        compute_sparse(sparse, call, solve, sparse.scalar("alpha", alpha, dtype), a, b, x.written())
+        compute_sparse(sparse, call, solve, sparse.scalar("alpha", alpha, dtype), a, b, x.written(), buffer=buffer)
 
 
 @api(legacy.typed_names("bsrsv2_bufferSize", "bsrsv2_analysis", "bsrsv2_solve"))
