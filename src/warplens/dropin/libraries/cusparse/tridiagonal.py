@@ -4,10 +4,9 @@ import numpy as np
 
 from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.libraries import lapack
-from warplens.dropin.libraries.cusparse import legacy, rules
+from warplens.dropin.libraries.cusparse import buffers, legacy
 from warplens.dropin.libraries.cusparse.handles import SparseHandle
 from warplens.dropin.libraries.datatypes import Array
-from warplens.dropin.libraries.operands import compute
 from warplens.dropin.libraries.statuses import require_valid
 from warplens.dropin.libraries.strided import StridedArray
 from warplens.dropin.status import require
@@ -43,11 +42,12 @@ def solve(sparse: SparseHandle, m: int, n: int, *arguments: int, call: ApiCall) 
     _check_order(m)
     dtype = legacy.dtype_of(call)
     sides = legacy.dense("B", dtype, (m, n), b, ldb, 0).written()
-    if not rules.is_only_preparation(call, buffer) and n:
+    if not buffers.is_only_preparation(call, buffer) and n:
         require(all((*diagonals, b, buffer)))
         lapack.require_scipy(call)
         named = zip(("dl", "d", "du"), diagonals, strict=True)
-        compute(sparse.stream, call, _solve_with_pivots, *(StridedArray(*x, dtype, (m,), (1,)) for x in named), sides)
+        vectors = (StridedArray(*each, dtype, (m,), (1,)) for each in named)
+        buffers.compute_using(sparse, call, buffers.given(buffer), _solve_with_pivots, *vectors, sides)
 
 
 @api(legacy.typed_names("gtsv2StridedBatch", "gtsv2StridedBatch_bufferSizeExt"))
@@ -55,8 +55,8 @@ def solve_batch(sparse: SparseHandle, m: int, *arguments: int, call: ApiCall) ->
     *addresses, batch, stride, buffer = arguments
     _check_order(m)
     require(batch >= 0 and stride >= m)
-    if not rules.is_only_preparation(call, buffer) and batch:
+    if not buffers.is_only_preparation(call, buffer) and batch:
         require(all((*addresses, buffer)))
         named = zip(("dl", "d", "du", "x"), addresses, strict=True)
         *diagonals, sides = (StridedArray(*each, legacy.dtype_of(call), (m, batch), (1, stride)) for each in named)
-        compute(sparse.stream, call, _solve_without_pivots, *diagonals, sides.written())
+        buffers.compute_using(sparse, call, buffers.given(buffer), _solve_without_pivots, *diagonals, sides.written())
