@@ -2,7 +2,8 @@
 
     uv run --with libclang --with nvidia-cublas --with nvidia-cufft --with nvidia-cuda-cupti \\
         --with nvidia-cusolver --with nvidia-cusparse --with nvidia-curand --with nvidia-nvml-dev \\
-        --with nvidia-cudnn-cu13 python -m tools generate abi CUDNN_INCLUDE_FOLDER
+        --with nvidia-cudnn-cu13 --with nvidia-nccl-cu13 \\
+        python -m tools generate abi CUDNN_INCLUDE_FOLDER NCCL_INCLUDE_FOLDER
 
 `warplens.dropin.abi` describes the file.
 """
@@ -223,6 +224,11 @@ def main():
             found.functions.pop(symbol, None)
         else:
             found.functions.setdefault(symbol, None)
+    for library in (each for each in libraries.ALL if each.exporting_file):
+        files = (folder.parent / "lib" / library.exporting_file for folder in found.folders)
+        for symbol in exports(next(filter(Path.is_file, files))):
+            if re.match(library.prefix, symbol):
+                found.functions.setdefault(symbol, None)
     declared = {symbol: signature for symbol, signature in found.functions.items() if signature}
     enumerated = found.enumerated_fields | {symbol: signature.enumerated for symbol, signature in declared.items()}
     tables = {

@@ -34,6 +34,8 @@ class Library(NamedTuple):
     """A regular expression for the functions that stay NVIDIA's own, because they work without a driver."""
     refusal: str = ""
     """The one message for all of its functions that are not supported, if they need not be named."""
+    exporting_file: str = ""
+    """NVIDIA's file, if it exports functions that `headers` lack. It is in `lib`, beside the headers' folder."""
     is_for_queries: bool = False
     """Whether it gives the GPU no work, so that a function which is not supported needs no message."""
 
@@ -111,6 +113,20 @@ ALL = (
             "CUDA_ERROR_NOT_SUPPORTED": "CURAND_STATUS_TYPE_ERROR",
         },
         failure_status="CURAND_STATUS_LAUNCH_FAILURE",
+    ),
+    Library(
+        "NCCL",
+        "p?nccl",
+        headers=("nccl.h",),
+        modules=("nccl.collectives", "nccl.management"),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "ncclInvalidArgument",
+            "CUDA_ERROR_INVALID_HANDLE": "ncclInvalidArgument",
+            "CUDA_ERROR_NOT_SUPPORTED": "ncclInvalidUsage",
+            "CUDA_ERROR_OPERATING_SYSTEM": "ncclSystemError",
+        },
+        failure_status="ncclUnhandledCudaError",
+        exporting_file="libnccl.so.2",
     ),
     Library(
         "cuDNN",

@@ -4,8 +4,9 @@ Commands that follow one another form a *chain*: a stream, or a path through a g
 a serial number. A vector clock has, for each chain, the last serial number that happens before a command.
 """
 
+import bisect
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from warplens.dropin.checking.stacks import HostStack
@@ -20,6 +21,22 @@ class OpaqueWait:
     """
 
     opened_at = 0
+
+
+class LateClocks:
+    """What a series of commands turn out to come after, as an entry of a vector clock.
+
+    A collective comes after the work of the ranks that it receives from, whose calls may be made later than its own.
+    """
+
+    def __init__(self) -> None:
+        self.changed_at = 0
+        self.learned: list[tuple[int, VectorClock]] = []
+        """The serial number of a command, and all that is known to come before its end. The oldest is first."""
+
+    def at(self, serial: int) -> VectorClock:
+        position = bisect.bisect(self.learned, serial, key=lambda entry: entry[0])
+        return self.learned[position - 1][1] if position else {}
 
 
 @dataclass(eq=False)
@@ -45,7 +62,12 @@ class Timestamp:
         """Whether the command happens before whatever has this vector clock."""
         if self.serial <= clock.get(self.chain, 0):
             return True
-        return any(isinstance(chain, OpaqueWait) and 0 < self.ran_at < chain.opened_at for chain in clock)
+        for chain, serial in clock.items():
+            if isinstance(chain, OpaqueWait) and 0 < self.ran_at < chain.opened_at:
+                return True
+            if isinstance(chain, LateClocks) and self.is_before(chain.at(serial)):
+                return True
+        return False
 
 
 class HappensBefore:
@@ -67,6 +89,23 @@ class HappensBefore:
         for clock in clocks:
             for chain, serial in clock.items():
                 last = chain.opened_at or self.settled + 1 if isinstance(chain, OpaqueWait) else serial
+                last = chain.changed_at if isinstance(chain, LateClocks) else last
                 if last > self.settled and serial > result.get(chain, 0):
                     result[chain] = serial
         return result
+
+    def promise(self, late: LateClocks) -> VectorClock:
+        """Return the entry for the next command of a series, which `learn` will give its meaning."""
+        late.changed_at = next(self.serials)
+        return {late: late.changed_at}
+
+    def learn(self, late: LateClocks, own: VectorClock, clocks: Sequence[VectorClock]) -> None:
+        """Note that the running command, whose clock is `own`, comes after these clocks."""
+        nested = (chain.at(at) for each in clocks for chain, at in each.items() if isinstance(chain, LateClocks))
+        known = self.joined(late.at(own[late]), *clocks, *nested)
+        late.changed_at = next(self.serials)
+        if late.learned and late.learned[-1][0] <= self.settled:  # All that they tell of has been forgotten.
+            late.learned = late.learned[-1:]
+        late.learned.append(
+            (own[late], {chain: at for chain, at in known.items() if not isinstance(chain, LateClocks)})
+        )

@@ -5,10 +5,14 @@ import threading
 from collections.abc import Container
 from pathlib import Path
 
+from warplens.dropin.loading import objects
 from warplens.launch import threads
 from warplens.native.processors import this_processor
 
+_FUTEX_IS_PRIVATE = 128
 _FUTEX_TIMEOUT_FIELD = 4
+_NEVER_SUBMIT = ("pt_nccl_watchdg", "pt_nccl_heartbt", "pt_tcpstore_uv", "gloo_tcp_loop")
+"""The names of PyTorch's threads that watch over its ranks and connect them."""
 
 _bystanders: set[int] = set()
 
@@ -26,15 +30,21 @@ def ignore_other_existing_threads() -> None:
 
 
 def _is_parked(thread: int) -> bool:
-    """Whether a thread waits on a futex with no time-out, so that only another thread can wake it.
+    """Whether a thread waits on a futex with no time-out, so that only another thread of this process can wake it.
 
     The idle workers of a thread pool do that. A thread that runs, sleeps or waits for input can act by itself.
     """
     try:
         fields = Path(f"/proc/self/task/{thread}/syscall").read_text().split()
+        if Path(f"/proc/self/task/{thread}/comm").read_text(errors="replace").strip() in _NEVER_SUBMIT:
+            return True
     except OSError:
         return False
-    return fields[0] == str(this_processor().system_calls["futex"]) and int(fields[_FUTEX_TIMEOUT_FIELD], 16) == 0
+    if fields[0] != str(this_processor().system_calls["futex"]) or int(fields[_FUTEX_TIMEOUT_FIELD], 16):
+        return False
+    address, operation = (int(field, 16) for field in fields[1:3])
+    mappings = () if operation & _FUTEX_IS_PRIVATE else objects.mappings()
+    return not any(each.start <= address < each.end and each.permissions.endswith("s") for each in mappings)
 
 
 def can_any_act(waiting_for_gpu: Container[int]) -> bool:

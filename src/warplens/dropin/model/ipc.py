@@ -23,12 +23,12 @@ class IpcHandle(NamedTuple):
     device: int
 
     @classmethod
-    def for_file(cls, file: int, size: int, device: int) -> Self:
+    def for_file(cls, file: int, size: int = 0, device: int = 0) -> Self:
         return cls(os.getpid(), file, os.fstat(file).st_ino, size, device)
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
-        magic, *fields = _LAYOUT.unpack(data)
+        magic, *fields = _LAYOUT.unpack_from(data)
         require(magic == _MAGIC)
         return cls(*fields)
 
@@ -39,15 +39,22 @@ class IpcHandle(NamedTuple):
     def packed(self) -> bytes:
         return _LAYOUT.pack(_MAGIC, *self)
 
-    def map_into(self, memory: Bytes) -> None:
-        """Map the other process's file over `memory`."""
+    def open(self, flags: int) -> int:
+        """Return a new descriptor of the file."""
         try:
-            with open(f"/proc/{self.process}/fd/{self.file}", "r+b", buffering=0) as file:
-                require(os.fstat(file.fileno()).st_ino == self.inode, Status.INVALID_HANDLE)
-                pages.map_file(memory, file.fileno())
+            file = os.open(f"/proc/{self.process}/fd/{self.file}", flags | os.O_NONBLOCK | os.O_NOCTTY)
         except OSError as error:
             cause = f"what process {self.process} shared can't be opened: {error.strerror}"
             raise Failure(Status.INVALID_HANDLE, cause) from None
+        if os.fstat(file).st_ino != self.inode:  # The process has closed it, and has opened another.
+            os.close(file)
+            raise Failure(Status.INVALID_HANDLE)
+        return file
+
+    def map_into(self, memory: Bytes) -> None:
+        """Map the other process's file over `memory`."""
+        with open(self.open(os.O_RDWR), "r+b", buffering=0) as file:
+            pages.map_file(memory, file.fileno())
 
 
 def export(memory: MemoryManager, allocation: Allocation) -> IpcHandle:

@@ -44,6 +44,8 @@ class Timeline:
         self.changed = threading.Condition(self.lock)
         self.thread = _Caller()
         self.last_progress = 0.0
+        self.last_wait_for_peer = 0.0
+        """When a command last waited for another rank, which was alive."""
         self.detector: StreamRaceDetector | None = None
         """The race detector, which exists only under `--check`."""
         self.simulated_clock: SimulatedClock | None = None
@@ -52,7 +54,6 @@ class Timeline:
         """Whether a signal ended the program's latest wait early."""
         self._shares_memory = shares_memory
         self._waiting: list[int] = []
-        """The native IDs of the program's threads that wait for the GPU."""
         self._running: dict[int, float | None] = {}
         """For each thread that runs a command, when that command was last seen to spin."""
         self._last_chance_of_release = 0.0
@@ -78,9 +79,19 @@ class Timeline:
         """Whether this thread runs a stream's command, as it does inside a host function."""
         return threading.get_ident() in self._running
 
+    @property
+    def waiting_threads(self) -> set[int]:
+        """The native IDs of the program's threads that wait for the GPU."""
+        return set(self._waiting)
+
+    @property
+    def running_threads(self) -> set[int]:
+        """The threads that run a command, unless that only waits for other commands."""
+        return set(self._running)
+
     def has_stalled(self, since: float) -> bool:
         """Whether no command has finished for a long time, counted from `since` at the earliest."""
-        return time.monotonic() - max(since, self.last_progress) > PATIENCE_SECONDS
+        return time.monotonic() - max(since, self.last_progress, self.last_wait_for_peer) > PATIENCE_SECONDS
 
     def wait(self, is_over: Callable[[], bool]) -> None:
         """Hold up the program's call while other calls go on. Raise `WaitInterrupted` if a signal's handler raises."""
