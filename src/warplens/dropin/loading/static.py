@@ -7,7 +7,6 @@ has run. The functions are found by their symbols, so a stripped file is left as
 import ctypes
 import itertools
 import mmap
-import struct
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,6 +14,8 @@ import numpy as np
 from warplens.dropin import abi
 from warplens.dropin.loading import objects
 from warplens.errors import Error
+from warplens.native import instruction_cache
+from warplens.native.processors import this_processor
 from warplens.readers.binary.elf import Elf
 
 _SYMBOL = np.dtype(
@@ -22,7 +23,6 @@ _SYMBOL = np.dtype(
 )
 _FUNCTION = 2
 _NEEDED = 1
-_JUMP = struct.Struct("<2sQ2s")
 ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
 _ONLY_IN_12 = "cudaGetDeviceProperties_v2"
 _LIBC = ctypes.CDLL(None)
@@ -35,13 +35,18 @@ def _has_shared_runtime(elf: Elf) -> bool:
 
 
 def functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[str, int]:
-    """Return the offset of each function that a symbol table defines, among those with one of the prefixes."""
+    """Return the offset of each function that a symbol table defines, among those with one of the prefixes.
+
+    A function that has no room for a jump is left out. On AArch64 the runtime has one, which only returns null.
+    """
     table = elf.by_name[table_name]
     symbols = np.frombuffer(elf.contents(table), _SYMBOL)
     names = elf.contents(elf.sections[table.link])
     if not any(prefix in names for prefix in prefixes):
         return {}
-    defined = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] != 0)]
+    processor = this_processor()
+    has_room = symbols["size"] + processor.function_alignment > len(processor.jump(0))
+    defined = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] != 0) & has_room]
     return {
         names[start : names.index(0, start)].decode(errors="replace"): address
         for start, address in zip(defined["name"].tolist(), defined["at"].tolist(), strict=True)
@@ -76,16 +81,18 @@ def redirect(targets: Mapping[int, int]) -> None:
 
     A jump may reach into the padding after a short function. If one would reach the next function, none is written.
     """
-    if not targets or any(second - first < _JUMP.size for first, second in itertools.pairwise(sorted(targets))):
+    jump_to = this_processor().jump
+    length = len(jump_to(0))
+    if not targets or any(second - first < length for first, second in itertools.pairwise(sorted(targets))):
         return
     start = min(targets) & -mmap.PAGESIZE
-    size = max(targets) + _JUMP.size - start
+    size = max(targets) + length - start
     # Other threads may be running code in these pages, so they stay executable.
     if _LIBC.mprotect(start, size, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC):
         return
     for address, target in targets.items():
-        jump = _JUMP.pack(b"\x48\xb8", target, b"\xff\xe0")  # mov rax; jmp rax
-        ctypes.memmove(address, jump, len(jump))
+        ctypes.memmove(address, jump_to(target), length)
+    instruction_cache.flush(start, size)
     _LIBC.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC)
 
 
