@@ -52,6 +52,12 @@ def test_a_shell_gets_completions(words, answer):
     assert subprocess.check_output(["warplens"], env=ENVIRONMENT | asking, text=True).split() == [answer]
 
 
+def test_exec_leaves_the_engine_to_the_program_that_it_starts():
+    heavy = ["numpy", "llvmlite", "warplens.isa", "warplens.readers.inputs"]
+    script = f"import sys, warplens.cli.exec; print(*set({heavy}) & set(sys.modules))"
+    assert not subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
 def test_a_verb_that_needs_the_engine_names_what_a_light_install_lacks():
     script = "import sys; sys.modules['llvmlite'] = None; from warplens.__main__ import start; start()"
     done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)

@@ -12,7 +12,6 @@ from warplens.dropin.abi import C
 from warplens.dropin.model import cards
 from warplens.dropin.model.attributes import attributes
 from warplens.dropin.model.cards import Card
-from warplens.dropin.model.memory import DEVICE_BYTES
 from warplens.dropin.session import Settings
 from warplens.program.arch import Arch
 from warplens.timing import gpu as gpus
@@ -65,6 +64,8 @@ def install(folder: Path) -> Path:
 
 def _facts(settings: Settings, card: Card) -> dict[str, object]:
     """Return the fields that have values. No memory is in use, because each process has all of it to itself."""
+    from warplens.dropin.model.memory import DEVICE_BYTES  # `exec` imports this module, and must not load NumPy.
+
     arch = Arch.parse(settings.arch)
     known = attributes(arch, gpus.named(settings.gpu) if settings.gpu else None)
     return {

@@ -4,12 +4,14 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warplens import collector
 from warplens.encoding.fields import INSTRUCTION_BYTES
 from warplens.encoding.patterns import CONTROL_SHIFT, REUSE, SCHEDULING, Pattern
 from warplens.encoding.table import EncodingTable
 from warplens.program.instruction import ControlWord
 
 LONGEST_STALL_WITHOUT_YIELD = 11
+_MOST_REMEMBERED = 1 << 15
 
 
 class Undecoded(Exception):
@@ -57,19 +59,23 @@ def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
 
 def disassemble(code: bytes, table: EncodingTable) -> Iterator[Decoded]:
     """Decode the instructions of a function that starts at address 0, and check their control words."""
-    texts: dict[int, Decoded] = {}
+    texts = table.decoded
+    if len(texts) > _MOST_REMEMBERED:
+        texts.clear()
     legal: set[tuple[Pattern, int]] = set()
     for index, word in enumerate(words_of(code)):
         address = index * INSTRUCTION_BYTES
         unscheduled = word & ~SCHEDULING
-        known = texts.get(unscheduled) or decode(word, address, table)
-        if known is None:
-            raise Undecoded(f"the encoding {word:#034x} at {address:#x} is not in the tables")
-        _, text, pattern = known
-        if pattern.target is None:
-            texts[unscheduled] = known
+        if (known := texts.get(unscheduled)) is None:
+            if (decoded := decode(word, address, table)) is None:
+                raise Undecoded(f"the encoding {word:#034x} at {address:#x} is not in the tables")
+            known = decoded.text, decoded.pattern
+            if decoded.pattern.target is None:
+                texts[unscheduled] = known
+                collector.exempt((known,))
+        text, pattern = known
         if (scheduled := (pattern, word >> CONTROL_SHIFT)) not in legal:
-            if fault := control_fault(ControlWord.decode(word >> CONTROL_SHIFT), known):
+            if fault := control_fault(ControlWord.decode(word >> CONTROL_SHIFT), Decoded(word, text, pattern)):
                 raise Undecoded(f"`{text}` at {address:#x} is illegal: {fault}")
             legal.add(scheduled)
         yield Decoded(word, text, pattern)

@@ -66,6 +66,7 @@ class NumberField:
         self.mask = bits.mask
         self.scale = scale
         self.bias = bias
+        self.texts: dict[int, str] = {}
 
     def __str__(self) -> str:
         scale = f" *{self.scale}" if self.scale != 1 else ""

@@ -36,6 +36,8 @@ class EncodingTable:
                 self._lines[line[_OPCODE_DIGITS]].append(line)
         self._parser = TemplateParser(self._named.__getitem__)
         self._patterns: dict[int, list[Pattern]] = {}
+        self.decoded: dict[int, tuple[str, Pattern]] = {}
+        """The text and the pattern of recent words without their scheduling. A library's kernels share many."""
 
     def with_opcode(self, opcode: int) -> list[Pattern]:
         """Return the patterns for words whose low twelve bits are `opcode`, the most frequently used first."""

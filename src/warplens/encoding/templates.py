@@ -11,12 +11,14 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from warplens.encoding import fields
-from warplens.encoding.fields import Bits, NumberField
+from warplens.encoding.fields import Bits, IntegerField, NumberField
 
 POWER_OF_TWO = "2^n"
 NEGATIVE = "-"
 INVALID = "?"
 ALIAS = "="
+_MOST_REMEMBERED_BITS = 12
+"""A field this narrow remembers its `texts` by its bits in a word, unless they depend on the address."""
 _MARK = re.compile(r"[<>;]")
 
 
@@ -35,6 +37,7 @@ class ChoiceField:
         self.options = options
         self.aliases = aliases
         self.mask = bits.mask | mask_of(piece for option in options if option for piece in option)
+        self.texts: dict[int, str] = {}
 
     def position(self, word: int) -> int:
         """Return the index of the option that a word selects."""
@@ -73,8 +76,19 @@ def render(template: Template, word: int, address: int) -> str:
     """Fill in a template from the bits of a word."""
     text = ""
     for piece in template:
-        text += piece if isinstance(piece, str) else piece.render(word, address)
+        if isinstance(piece, str):
+            text += piece
+        elif (known := piece.texts.get(word & piece.mask)) is not None:
+            text += known
+        else:
+            text += (rendered := piece.render(word, address))
+            if piece.mask.bit_count() <= _MOST_REMEMBERED_BITS and not _has_target(piece):
+                piece.texts[word & piece.mask] = rendered
     return text
+
+
+def _has_target(piece: TemplateField) -> bool:
+    return any(isinstance(slot, IntegerField) and slot.is_target for slot in slots((piece,)))
 
 
 def mask_of(pieces: Iterable[str | TemplateField]) -> int:

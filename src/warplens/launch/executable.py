@@ -10,7 +10,7 @@ import numpy as np
 from warplens import cache, collector, sources
 from warplens.analysis import operands, probes, yield_insertion
 from warplens.analysis.cfg import polling
-from warplens.analysis.cfg.flow import Flow, Meaning, before_gaps, transfers, untracked
+from warplens.analysis.cfg.flow import Flow, Meaning, transfers, untracked
 from warplens.analysis.cfg.lazy import LazyList
 from warplens.analysis.dataflow.counters import Counters
 from warplens.codegen.compiled import HostCode
@@ -157,7 +157,7 @@ class Executable:
         arch = kernel.arch
         placed = {each.address: relocated(each, self._moves, self._placed) for each in code.instructions}
         deferred = {opcode for opcode in {i.form.opcode for i in placed.values()} if is_arithmetic(opcode, arch.number)}
-        ends = {code.instructions[index].address for index in before_gaps(code)}
+        ends = {code.instructions[index].address for index in code.before_gaps}
         entries = {
             address: (each, self._lifted(each))
             for address, each in placed.items()

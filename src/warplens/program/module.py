@@ -11,11 +11,8 @@ from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
 from warplens.program.instruction import Instruction
 from warplens.program.names import short_signature
-from warplens.program.operands import Immediate, Memory, Name
 from warplens.program.source import SourceLine
 from warplens.program.types import Opaque, Pointer, Scalar, Type
-
-_SHARED_SIZE = Name("SR_SMEMSZ")
 
 
 @dataclass(frozen=True)
@@ -89,29 +86,10 @@ class Code:
         return indices
 
     @functools.cached_property
-    def uses_reserved_shared(self) -> bool:
-        """Whether the code asks where the system's part of shared memory is, as tiles of several warps do."""
-        slots = self.arch.driver_slots
-        if "reserved_range" not in slots:
-            return False
-        offsets = (slots["reserved_shared"], slots["reserved_range"], slots["reserved_range"] + 4)
-        asks_size = any(_SHARED_SIZE in instruction.form.operands for instruction in self.instructions)
-        return asks_size or any(offset in offsets for offset in self._driver_constants_named())
-
-    def _driver_constants_named(self) -> Iterator[int]:
-        """Yield the offsets in constant bank 0 that the code reads.
-
-        A debug build puts the offset in a register just before it loads from there.
-        """
-        literal = 0
-        for instruction in self.instructions:
-            operands = instruction.form.operands
-            for operand in operands:
-                if isinstance(operand, Memory) and operand.bank == 0:
-                    yield operand.offset
-                    if operand.terms:
-                        yield operand.offset + literal
-            literal = sum(operand.bits or 0 for operand in operands if isinstance(operand, Immediate))
+    def before_gaps(self) -> list[int]:
+        """The indices of the instructions that the next one does not follow in memory. The last is among them."""
+        index_at, size = self.index_at, self.arch.instruction_bytes
+        return [index for index, each in enumerate(self.instructions) if index_at.get(each.address + size) != index + 1]
 
     def follows_on(self, index: int) -> bool:
         """Whether the instruction after `index` is also the next in memory. A fragment may have left that one out."""

@@ -59,11 +59,6 @@ def may_go_on(meaning: Meaning) -> bool:
     return not (transfers(meaning) and any(is_constant(transfer.when, 1) for transfer in departures(meaning)))
 
 
-def before_gaps(code: Code) -> list[int]:
-    """Return the indices of the instructions that the next one does not follow in memory. The last is among them."""
-    return [*itertools.filterfalse(code.follows_on, range(len(code.instructions)))]
-
-
 def untracked(meaning: Meaning) -> Meaning:
     """Hide an instrumented meaning from the garbage collector, as `lift` does with its own, and return it."""
     if isinstance(meaning, Semantics):
@@ -104,7 +99,7 @@ class Flow:
         """The basic blocks as they would be if every instruction were modelled, which `notable` is enough to find."""
         count = len(self.meanings)
         addresses = set(self.code.functions)
-        starts = {0, count, *(index + 1 for index in before_gaps(self.code))}
+        starts = {0, count, *(index + 1 for index in self.code.before_gaps)}
         for index in self.notable:
             meaning = self.meanings[index]
             for effect in meaning.effects if isinstance(meaning, Semantics) else ():
@@ -117,20 +112,20 @@ class Flow:
             addresses.update(self.code.instructions[index].targets)
         ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})
         step = self.longest or count
-        return [
+        blocks = [
             BasicBlock(i, min(i + step, end))
             for start, end in itertools.pairwise(ordered)
             for i in range(start, end, step)
         ]
+        collector.exempt(blocks)
+        return blocks
 
     def cut_at_refusals(self, blocks: Iterable[BasicBlock]) -> list[BasicBlock]:
         """Divide some coarse blocks so that each instruction that is not modelled ends a basic block."""
-        pieces = []
-        for start, end in blocks:
-            for index in range(start, end):
-                if index + 1 == end or isinstance(self.meanings[index], Refusal):
-                    pieces.append(BasicBlock(start, index + 1))
-                    start = index + 1
+        pieces: list[BasicBlock] = []
+        for block in blocks:
+            cuts = [index + 1 for index in block.indices[:-1] if isinstance(self.meanings[index], Refusal)]
+            pieces += map(BasicBlock, [block.start, *cuts], [*cuts, block.end]) if cuts else [block]
         return pieces
 
     def notable_in(self, block: BasicBlock) -> Sequence[int]:

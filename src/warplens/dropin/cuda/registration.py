@@ -3,6 +3,7 @@
 import functools
 import os
 
+from warplens import collector
 from warplens.dropin import coverage
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.checking.reports import invalid_access
@@ -44,7 +45,8 @@ def initialise_code(code: CudaModule) -> int:
 @api("__cudaRegisterFunction __cudaRegisterVar", before_init=True)
 def register_symbol(code: CudaModule, address: int, on_device: int, name: bytes, *rest: int, system: System) -> None:
     """Associate a host address with a kernel or a variable. The module itself has the other arguments' facts."""
-    system.symbols[address] = code, name
+    entry = system.symbols[address] = code, name
+    collector.exempt((entry,))  # PyTorch registers tens of thousands.
 
 
 @api("__cudaRegisterManagedVar", before_init=True)

@@ -8,6 +8,7 @@ its calls are like those of any other thread of the program.
 
 import gc
 import os
+import sys
 import threading
 import time
 
@@ -17,6 +18,7 @@ from warplens.launch import threads
 _INTERVAL_SECONDS = 0.25
 _FULL_COLLECTION_SHARE = 0.02
 """The most of the time that full collections may take. Beside PyTorch's objects, each of them is slow."""
+_SECONDS_PER_OBJECT = 1e-7
 
 _suspensions: dict[int, int] = {}
 """By thread, how many times collection has been suspended and not yet resumed."""
@@ -67,7 +69,8 @@ def collect_in_background() -> None:
 
 
 def _collect_while_suspended() -> None:
-    next_full_collection = time.monotonic()
+    expected = sys.getallocatedblocks() * _SECONDS_PER_OBJECT
+    next_full_collection = time.monotonic() + expected / _FULL_COLLECTION_SHARE
     while True:
         time.sleep(_INTERVAL_SECONDS)
         if not _suspensions:

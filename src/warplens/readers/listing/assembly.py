@@ -1,8 +1,10 @@
 """Turn a listing's rows into a kernel's code: addresses, control words, labels and the functions that it calls."""
 
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from warplens import collector
 from warplens.errors import InputError
 from warplens.program.addresses import RUNTIME_FUNCTIONS
 from warplens.program.arch import Arch
@@ -52,7 +54,8 @@ def link(
         placed.update(missing)
         for name in missing:
             place(functions[name][1](), functions[name][0])
-    ordered = tuple(sorted(instructions, key=lambda instruction: instruction.address))
+    ordered = tuple(sorted(instructions, key=operator.attrgetter("address")))
+    collector.exempt(ordered)
     # Without addresses or a name, only the load of the stack pointer shows that this is a kernel's beginning.
     announced = kernel.rows[0].address is not None or kernel.name or re.search(r" R1, .*c\[", ordered[0].text)
     return Code(arch, ordered, names, has_entry=bool(announced) and ordered[0].address <= 8 * bool(arch.bundle_bytes))
@@ -65,18 +68,19 @@ def addressed(section: ListedFunction, arch: Arch) -> list[tuple[int, ListingRow
     """
     placed = []
     address = 0
+    size, bundle = arch.instruction_bytes, arch.bundle_bytes
     for row in section.rows:
         if row.address is not None:
             address = row.address - section.origin
         elif row.follows_gap:
             address += _GAP_BYTES
-        if row.address is None and arch.bundle_bytes and address % arch.bundle_bytes == 0:
+        if row.address is None and bundle and address % bundle == 0:
             address += 8
-        if address % arch.instruction_bytes or not 0 <= address < _MAX_ADDRESS:
+        if address % size or not 0 <= address < _MAX_ADDRESS:
             raise InputError(f"line {row.line}: no instruction of {arch} can have the address {address:#x}")
         placed.append((address, row))
-        address += arch.instruction_bytes
-    return sorted(placed, key=lambda item: item[0])
+        address += size
+    return sorted(placed, key=operator.itemgetter(0))
 
 
 def labels_of(section: ListedFunction, arch: Arch) -> dict[str, int]:
@@ -107,23 +111,31 @@ def _assemble(
     bundle = arch.bundle_bytes
     controls = control_codes.decode({row.control for _, row in rows} - {""}, arch)
     words = {address: row.before for address, row in rows if row.before is not None} if bundle else {}
+    has_own_controls = arch.independent_threads
     for address, row in rows:
         control = controls.get(row.control)
         hint = None
-        form = _form(row, resolve, section.origin)
         if bundle and (word := words.get(address - address % bundle + 8)) is not None:
             slot = address % bundle // 8 - 1
             if arch.number < 50:
                 hint = word >> (4 if arch.number == 30 else 2) + 8 * slot & 0xFF
             elif slot >= 0:
                 control = control or ControlWord.decode(word >> _CONTROL_BITS * slot)
-        elif arch.independent_threads and row.encoding is not None:
+        elif has_own_controls and row.encoding is not None:
             control = control or (ControlWord.decode(row.after[0] >> _VOLTA_CONTROL_SHIFT) if row.after else None)
-        if "NAN" in row.text and (encodings := [row.encoding] if row.encoding is not None else row.after):
-            form = syntax.with_exact_nan(form, encodings[0], arch)
-        listed = row.annotation.removeprefix(BRANCH_TARGETS).split(",") if row.annotation else ()
-        targets = tuple(base + labels[label] for label in listed if label in labels)
-        text = _with_address(_with_own_labels(row.text, labels), form)
+        if not section.origin and (plain := syntax.parse_plain(row.text)):
+            text = row.text
+            form, reuse = plain
+        else:
+            form = _form(row, resolve, section.origin)
+            if "NAN" in row.text and (encodings := [row.encoding] if row.encoding is not None else row.after):
+                form = syntax.with_exact_nan(form, encodings[0], arch)
+            text = _with_address(_with_own_labels(row.text, labels), form)
+            reuse = syntax.reused_operands(_with_plain_offset(row))
+        targets: tuple[int, ...] = ()
+        if row.annotation:
+            listed = row.annotation.removeprefix(BRANCH_TARGETS).split(",")
+            targets = tuple(base + labels[label] for label in listed if label in labels)
         yield Instruction(
             address=base + address,
             text=text,
@@ -135,7 +147,7 @@ def _assemble(
             targets=targets,
             spill=row.annotation == SPILL,
             encoding=encoding_of(row, arch),
-            reuse=syntax.reused_operands(_with_plain_offset(row)),
+            reuse=reuse,
         )
 
 

@@ -80,7 +80,20 @@ def parse(text: str, resolve: Resolve) -> Form:
     operands = list(parsed.form.operands)
     for position, part, expression in parsed.symbols:
         operands[position] = _resolved(operands[position], part, expression, resolve)
-    return parsed.form._replace(operands=tuple(operands))
+    form = parsed.form._replace(operands=tuple(operands))
+    collector.exempt((form, form.operands, *form.operands))
+    return form
+
+
+def parse_plain(text: str) -> tuple[Form, tuple[int, ...]] | None:
+    """Return an instruction's form and reused operands if its text alone gives them: it has no symbol and no NaN."""
+    if "`" in text or "NAN" in text:
+        return None
+    try:
+        form, symbols, reuse = _parse(text)
+    except UnreadableError:
+        return None
+    return None if symbols else (form, reuse)
 
 
 def _with_offsets(text: str, resolve: Resolve) -> str:
@@ -136,7 +149,7 @@ def _parse(text: str) -> _Parsed:
         position = token.end()
     form = Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands))
     parsed = _Parsed(form, tuple(symbols), tuple(reuse))
-    collector.exempt((parsed, form, form.operands))
+    collector.exempt((parsed, form, form.operands, parsed.symbols, *symbols))
     return parsed
 
 
