@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from warplens.dropin import descendants, entry, results, session, summary
+from warplens.dropin import descendants, entry, jax, results, session, summary
 from warplens.dropin.coverage_file import CoverageFile, CoverageSummary
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
@@ -61,6 +61,7 @@ class Watcher:
         """Returns pytest's capture manager while that may be hiding standard error."""
         program_threads.ignore_other_existing_threads()
         self._system = entry.system()
+        jax.expect_recoveries()
         shutdown.at_last(self._end)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:

@@ -57,7 +57,7 @@ print(called(), jax.hardware_utils.has_visible_nvidia_gpu(), called() == [versio
 
 
 @pytest.mark.parametrize(
-    ("options", "allocator", "is_tuned"), [([], "None", False), (["--check", "--all-configs"], "platform", True)]
+    ("options", "allocator", "is_tuned"), [([], "None", False), (["--check", "--all-configs"], "cuda_async", True)]
 )
 def test_the_programs_own_flags_come_last(execute, folder, options, allocator, is_tuned):
     script = """
@@ -67,6 +67,43 @@ print(os.environ["XLA_FLAGS"], os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR"))
 """
     *ours, own, chosen = execute(*options, sys.executable, "-c", START + script, cwd=folder).stdout.split()
     assert (own, chosen, "--xla_gpu_autotune_level=0" not in ours) == ("--own", allocator, is_tuned)
+
+
+@pytest.mark.usefixtures("execute")
+@pytest.mark.parametrize("options", [[], ["--warplens-unwatched"]])
+def test_under_pytest_a_fault_fails_its_test_and_jax_never_sees_it(folder, options):
+    (folder / "test_it.py").write_text("""
+import ctypes, jax, jax_plugins.xla_cuda13
+cuda, blas, statuses = ctypes.CDLL(None), ctypes.c_void_p(), []
+assert jax.hardware_utils.has_visible_nvidia_gpu() and not cuda.cublasCreate_v2(ctypes.byref(blas))
+
+def test_faulty():
+    statuses.append(cuda.cublasSswap_v2(blas, 4, ctypes.c_void_p(512), 1, ctypes.c_void_p(1024), 1))
+    statuses.append(cuda.cudaDeviceSynchronize())
+
+def test_later(): assert statuses == [0, 0]
+""")
+    line = [sys.executable, "-m", "pytest", "--warplens", *options]
+    output = subprocess.run(line, cwd=folder, capture_output=True, text=True).stdout
+    assert "1 failed, 1 passed" in output and "FAILED test_it.py::test_faulty" in output
+    assert "cublasSswap writes 16 bytes" in output
+
+
+def test_a_thread_that_polls_as_xla_does_can_not_end_a_deadlock(execute, folder):
+    script = """
+import threading, time, jax_plugins.xla_cuda13
+from warplens.dropin.host import program_threads
+from warplens.native.processors import this_processor
+program_threads.ignore_other_existing_threads()
+word, an_hour = ctypes.c_int(), (ctypes.c_long * 2)(3600)
+wait = this_processor().system_calls["futex"], ctypes.byref(word), 128, 0, an_hour
+threading.Thread(target=ctypes.CDLL(None).syscall, args=wait, daemon=True).start()
+print(program_threads.can_any_act(()), jax.hardware_utils.has_visible_nvidia_gpu())
+while program_threads.can_any_act(()):
+    time.sleep(0.01)
+"""
+    done = execute(sys.executable, "-c", START + script, cwd=folder)
+    assert (done.stdout, done.returncode) == ("True True\n", 0)
 
 
 @pytest.mark.parametrize(("choice", "status"), [("", 2), ("cpu", 0)])

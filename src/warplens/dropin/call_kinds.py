@@ -5,7 +5,7 @@ import re
 _SUBMITS_WORK = re.compile(
     r"(__)?cu(da)?(Launch|GraphLaunch|Memcpy|Memset|Stream(WriteValue|BatchMemOp|AddCallback))"
     r"|cublas(?!Create|Destroy|Lt|Xt|Logger|[GS]et(?!Vector|Matrix))|cublasLtMatmul$|cufft(Xt)?Exec"
-    r"|(cusolverDn|cusparse)(?!.*(Create(?!Identity)|Destroy|[GS]et[A-Z]|Get$|Descr|[bB]ufferSize|Logger))|curandGenerate"
+    r"|(cusolver[DS]|cusparse)(?!.*(Create(?!Identity)|Destroy|[GS]et[A-Z]|Get$|Descr|[bB]ufferSize|Logger))|curandGenerate"
     r"|p?nccl(All|Reduce|Broadcast|Bcast|Gather|Scatter|Send|Recv)"
 )
 _ALLOCATES = re.compile(r"cuda(Malloc|HostAlloc)|cuMem(Host)?Alloc")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from warplens.dropin import descendants, entry, environment, gpu_choice, in_process, session, summary
+from warplens.dropin import descendants, entry, environment, gpu_choice, in_process, jax, session, summary
 from warplens.dropin.host import notebook_output, program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
 from warplens.dropin.session import Settings
@@ -80,6 +80,7 @@ class _InstalledSession:
         if self._shell:
             program_threads.ignore_other_existing_threads()
             notebook_output.redirect()
+            jax.expect_recoveries()
             self._shell.events.register("post_run_cell", self._after_cell)
         shutdown.at_last(self._end)
 

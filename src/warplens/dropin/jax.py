@@ -8,6 +8,7 @@ import re
 import sys
 from types import ModuleType
 
+from warplens.dropin.host import program_threads
 from warplens.dropin.loading import imports, native_lookups, objects
 from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settings
 
@@ -17,13 +18,29 @@ _OWN_CONVOLUTIONS = "--xla_disable_hlo_passes=conv-rewriter"
 # Without the autotuner, nothing compares a Triton product with cuBLAS's, and the default one is wrong for int8.
 _NO_AUTOTUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
 _ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
-_EXACT_ALLOCATOR = "platform"
+_EXACT_ALLOCATOR = "cuda_async"
 _CACHING = f"an array's overruns and unwritten memory may not be found with this allocator: leave {_ALLOCATOR} unset"
 _TEMPORARIES = "the temporaries of one XLA computation share an allocation, so overruns among them are not found"
 _ON_THE_CPU = (
     "JAX runs on its CPU, because its CUDA plugin is missing or has failed. Install `jax[cuda13]`, or set "
     "JAX_PLATFORMS=cpu if the CPU is meant"
 )
+
+
+class _State:
+    has_started = False
+    """Whether JAX has taken the simulated GPU."""
+    recovers = False
+
+
+def expect_recoveries() -> None:
+    """Note that the session reports each fault and then forgets it, as it does after a test or a notebook's cell."""
+    _State.recovers = True
+
+
+def must_not_see_faults() -> bool:
+    """XLA closes a stream for good once it sees a fault, and the arrays and tests that follow would be lost with it."""
+    return _State.recovers and _State.has_started
 
 
 def _redirect_lookups() -> None:
@@ -38,6 +55,8 @@ def _has_gpu() -> bool:
             not_run("JAX ran on its CPU")
         return False
     _redirect_lookups()
+    program_threads.ignore_native_polling()
+    _State.has_started = True
     if settings().check:
         blind_spot(_TEMPORARIES if os.environ.get(_ALLOCATOR) == _EXACT_ALLOCATOR else _CACHING)
     return True

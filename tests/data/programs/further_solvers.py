@@ -87,4 +87,20 @@ assert singularity[0] == -1
 matrix[:, 3] = matrix[:, 1]
 run("cusolverSpZcsrlsvqr", *start, managed(matrix.ravel()), *pattern, sides, 1e-9, 0, x, singularity)
 assert singularity[0] == 3
+
+
+def captured_scaling(factor):
+    call("cudaStreamBeginCapture", stream, C.cudaStreamCaptureModeGlobal)
+    call("cublasDscal_v2", blas, N, np.array([factor]), d, 1)
+    call("cudaStreamEndCapture", stream, graph := np.zeros(1, np.int64))
+    return int(graph[0])
+
+
+# A graph's update can replace a stand-in's call, as XLA's command buffers do.
+call("cublasSetStream_v2", blas, stream := answer("cudaStreamCreate"))
+d[...] = 1
+instance = answer("cudaGraphInstantiate", captured_scaling(2.0), 0)
+call("cudaGraphExecUpdate", instance, captured_scaling(3.0), np.zeros(3, np.int64))
+run("cudaGraphLaunch", instance, stream)
+same(d, 3)
 print("all hold")

@@ -15,6 +15,7 @@ _NEVER_SUBMIT = ("pt_nccl_watchdg", "pt_nccl_heartbt", "pt_tcpstore_uv", "gloo_t
 """The names of PyTorch's threads that watch over its ranks and connect them."""
 
 _bystanders: set[int] = set()
+_ignores_native_polling = False
 
 
 def _all() -> set[int]:
@@ -29,6 +30,18 @@ def ignore_other_existing_threads() -> None:
     _bystanders.update(_all() - {threading.get_native_id()})
 
 
+def ignore_native_polling() -> None:
+    """Declare that native code which waits with a time-out only polls, as XLA does for its arrays and its streams."""
+    global _ignores_native_polling
+    _ignores_native_polling = True
+
+
+def _only_polls(thread: int, operation: int) -> bool:
+    """A thread of Python's may be in native code too. Python's own timed waits never use the plain futex operation."""
+    is_native = operation == _FUTEX_IS_PRIVATE or all(each.native_id != thread for each in threading.enumerate())
+    return _ignores_native_polling and is_native
+
+
 def _is_parked(thread: int) -> bool:
     """Whether a thread waits on a futex with no time-out, so that only another thread of this process can wake it.
 
@@ -40,9 +53,11 @@ def _is_parked(thread: int) -> bool:
             return True
     except OSError:
         return False
-    if fields[0] != str(this_processor().system_calls["futex"]) or int(fields[_FUTEX_TIMEOUT_FIELD], 16):
+    if fields[0] != str(this_processor().system_calls["futex"]):
         return False
     address, operation = (int(field, 16) for field in fields[1:3])
+    if int(fields[_FUTEX_TIMEOUT_FIELD], 16) and not _only_polls(thread, operation):
+        return False
     mappings = () if operation & _FUTEX_IS_PRIVATE else objects.mappings()
     return not any(each.start <= address < each.end and each.permissions.endswith("s") for each in mappings)
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+from warplens.dropin import jax
 from warplens.dropin.abi import C
 from warplens.dropin.checking.cursor import AccessListener, ChainCursor
 from warplens.dropin.checking.dependent_launches import KernelRun, Primary
@@ -140,6 +141,8 @@ class ContextWork:
         self.fault_message = ""
         self.is_fault_known = False
         """Whether a wait has reported the fault to the program."""
+        self.hidden_faults: list[str] = []
+        """The causes of the faults that have ended only their own commands, and that no call reports."""
         self.recoveries = 0
         self.stream_order: StreamOrder | None = None
         """Under `--time`, the last operation of each queue."""
@@ -176,7 +179,10 @@ class ContextWork:
         except Failure as failure:
             if str(failure):
                 say(str(failure))
-            self.fail(failure.status, str(failure))
+            if jax.must_not_see_faults() and not self.fault:
+                self.hidden_faults.append(str(failure))
+            else:
+                self.fail(failure.status, str(failure))
         except Exception as error:
             self.fail(internal_error("a stream's command", error))
         return None
@@ -191,6 +197,7 @@ class ContextWork:
 
     def recover(self) -> None:
         """Clear the fault, so that the context can run commands again."""
+        self.hidden_faults.clear()
         if self.fault:
             self.fault = 0
             self.is_fault_known = False

@@ -213,6 +213,7 @@ class System:
                     self.drain()
             works = [context.work for context in self.contexts]
             causes = [work.fault_message for work in works if work.fault and not work.is_fault_known]
+            causes += (cause for work in works for cause in work.hidden_faults)
             self.cancel_work()
             self.timeline.has_abandoned_wait = False
             self._inform_host()
