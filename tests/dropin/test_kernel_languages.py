@@ -49,7 +49,7 @@ def test_a_function_that_is_newer_than_our_runtime_is_refused_by_name(execute):
     need_module("cuda.bindings")
     script = """
         import ctypes; ctypes.CDLL("libcuda.so.1").cuInit(0)
-        from warplens.dropin import abi; del abi.FUNCTIONS["cudaMalloc"]
+        from warplens.dropin import abi; abi.exports = lambda _: []
         from cuda.bindings import runtime; print(runtime.cudaMalloc(8)[0].name)
     """
     done = execute("--", sys.executable, "-c", textwrap.dedent(script))
@@ -102,7 +102,12 @@ def test_the_cute_runtime_is_replaced_by_its_static_twin(execute, tmp_path):
     assert (done.stdout, done.returncode) == ("3\n", 0)
     (tmp_path / archive).unlink()
     done = execute("--", sys.executable, "-c", script, cwd=tmp_path)
-    assert "libcute_dsl_runtime.so needs undocumented parts" in done.stderr and done.returncode == 2
+    assert f"must link `{archive}`" in done.stderr and done.returncode == 2
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"CUTE_DSL_LINEINFO": "0"}, "0")])
+def test_a_check_asks_the_cute_dsl_for_its_lines(execute, given, seen):
+    assert execute("--check", "printenv", "CUTE_DSL_LINEINFO", env=os.environ | given).stdout == f"{seen}\n"
 
 
 def test_tile_kernels_give_the_gpu_results_or_are_refused_for_their_hidden_parameters(execute):

@@ -7,6 +7,7 @@ The wheels have a stripped copy of NVIDIA's runtime. Every use of it goes throug
 import ctypes
 import functools
 import os
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,14 @@ from warplens.dropin.session import not_run, say
 from warplens.dropin.status import Status
 
 _MODULE = "cuda.bindings.cyruntime"
+_FIRST_WITH_RUNTIME = (12, 9)  # Earlier versions call only the driver.
+_RENAMED_IN_12 = (
+    "cudaGetDeviceProperties",
+    "cudaSignalExternalSemaphoresAsync",
+    "cudaStreamGetCaptureInfo",
+    "cudaWaitExternalSemaphoresAsync",
+)
+"""The names that CUDA 12's headers define as macros for their second versions."""
 _PER_THREAD_VARIABLE = "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM"
 _FALSE = ("", "0", "false", "no", "off")
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -38,22 +47,25 @@ def _refusal(name: str) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_int)(refuse)
 
 
-def _replacement(name: str, is_per_thread: bool) -> int:
-    if name not in abi.FUNCTIONS:
-        return ctypes.cast(_refusal(name), ctypes.c_void_p).value or 0
-    return objects.address_of(abi.RUNTIME, name + abi.PER_THREAD.get(name, "") if is_per_thread else name)
+def _replacement(name: str, release: int, is_per_thread: bool) -> int:
+    soname = abi.RUNTIMES[release]
+    symbol = f"{name}_v2" if release == 12 and name in _RENAMED_IN_12 else name
+    variants = (f"{symbol}_ptsz", f"{symbol}_ptds", symbol) if is_per_thread else (symbol,)
+    if found := next((each for each in variants if each in abi.exports(soname)), None):
+        return objects.address_of(soname, found)
+    return ctypes.cast(_refusal(name), ctypes.c_void_p).value or 0
 
 
 def _bind(module: ModuleType) -> None:
     """Redirect the functions themselves, since other modules may have copied their addresses already."""
-    capsules = getattr(module, "__pyx_capi__", {})
-    if static.ONLY_BEFORE_13 in capsules or "cudaStreamGetCaptureInfo_v3" in capsules:
+    release, minor = map(int, sys.modules["cuda.bindings"].__version__.split(".")[:2])
+    if (release, minor) < _FIRST_WITH_RUNTIME or release not in abi.RUNTIMES:
         return
     is_per_thread = os.environ.get(_PER_THREAD_VARIABLE, "").strip().lower() not in _FALSE
     static.redirect(
         {
-            _capsule_pointer(capsule, _capsule_name(capsule)): _replacement(name, is_per_thread)
-            for name, capsule in capsules.items()
+            _capsule_pointer(capsule, _capsule_name(capsule)): _replacement(name, release, is_per_thread)
+            for name, capsule in module.__pyx_capi__.items()
             if name.startswith("cuda")
         }
     )

@@ -12,7 +12,6 @@ from types import ModuleType
 
 from warplens.dropin import abi
 from warplens.dropin.loading import imports, objects, static
-from warplens.native import jit
 from warplens.readers.binary.elf import MAGIC, Elf
 
 _ARCHIVE = "libcuda_dialect_runtime_static.a"
@@ -20,7 +19,7 @@ _INTERFACE = ("_cu", "cuda_dialect", "CuteDSL")
 _ARCHIVE_MAGIC = b"!<arch>\n"
 _MEMBER_HEADER_BYTES = 60
 _MEMBER_SIZE = slice(48, 58)
-_linked: list[jit.LinkedCode] = []
+_linked: list[object] = []
 """The code that the program may call until it ends."""
 
 
@@ -36,6 +35,8 @@ def _object_files(archive: bytes) -> Iterator[bytes]:
 
 def _bind_library(path: Path) -> None:
     """Load and redirect a library, unless the static one is missing or needs functions that our runtime lacks."""
+    from warplens.native import jit  # Most programs have no such library.
+
     archive = path.with_name(_ARCHIVE)
     if not archive.is_file():
         return

@@ -13,6 +13,7 @@ from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
 SONAMES = (abi.DRIVER, *abi.RUNTIMES.values(), abi.LIBRARIES, abi.NVML)
+_CUTE_LINES = "CUTE_DSL_LINEINFO"
 
 
 def _joined(separator: str, *parts: str | None) -> str:
@@ -67,9 +68,11 @@ def prepare(settings: Settings) -> dict[str, str]:
     settings.write()
     old = os.environ.get
     for_pytorch = pytorch.exact_allocations() if settings.check else {}
+    for_cute = {_CUTE_LINES: old(_CUTE_LINES, "1")} if settings.check or settings.coverage else {}
     return (
         settings.environment()
         | for_pytorch
+        | for_cute
         | _for_builds(folder)
         | {
             "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),

@@ -45,6 +45,11 @@ def find_newest_function(name: bytes, address: Pointer, flags: int, result: Poin
 def _advice(path: str) -> str:
     """Explain to the user why the file at `path`, which has asked for an undocumented table, can't run."""
     name = path.rpartition("/")[2]
+    if name == "libcute_dsl_runtime.so":
+        return (
+            f"{name} has NVIDIA's own CUDA runtime, which needs undocumented parts of the driver. The CuTe DSL runs "
+            "when it is called from Python. A program in C++ must link `libcuda_dialect_runtime_static.a` instead"
+        )
     if name.startswith(("libcu", "libnpp", "libnv", "libnccl")) and not name.startswith("libcudart"):
         return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
     return (
