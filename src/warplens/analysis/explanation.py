@@ -132,8 +132,7 @@ class Analysis:
 
     @functools.cached_property
     def spills(self) -> Spills:
-        # The compilers that note the PTX's target in a cubin also mark their spills.
-        return spills(self.facts, are_marked=self.kernel.virtual_arch is not None)
+        return spills(self.facts, are_marked=self.kernel.marks_spills)
 
     @functools.cached_property
     def slots(self) -> ConstantSlots:

@@ -16,12 +16,12 @@ from warplens.program.arch import MAX_BLOCK_REGISTERS
 from warplens.program.operands import FILE_SIZES, Name, RegisterOperand
 from warplens.readers.binary import nvinfo
 from warplens.readers.binary.cubin import Cubin
+from warplens.readers.binary.elf import BARRIERS_SHIFT
 from warplens.readers.binary.nvinfo import Attribute, Info
 
 _RESERVED_REGISTERS = 2
 """Compilers reserve this many registers above the highest one that a kernel names."""
 _BARRIERS = 16
-_BARRIER_SHIFT = 20
 _REGISTER_SHIFT = 24
 _BLOCK_Z = Name("SR_CTAID.Z")
 
@@ -64,10 +64,10 @@ class ResourceUpdater:
         )
         numbers = [each.scalars[0].detail if each.scalars[0].op is ops.CONSTANT else _BARRIERS - 1 for each in edited]
         header = self.image.headers[self.text]
-        in_flags = header.flags >> _BARRIER_SHIFT & 0x7F
+        in_flags = header.barriers
         count = max(numbers, default=-1) + 1
         if count > in_flags and (in_flags or ".note.nv.cuinfo" not in self.image.headers):
-            self.image.headers[self.text] = header._replace(flags=header.flags + (count - in_flags << _BARRIER_SHIFT))
+            self.image.headers[self.text] = header._replace(flags=header.flags + (count - in_flags << BARRIERS_SHIFT))
         elif count > in_flags:
             attributes.raise_to(Attribute.BARRIERS, nvinfo.BYTE, count)
 

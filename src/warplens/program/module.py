@@ -123,6 +123,7 @@ class KernelInfo:
     A field is None if the input does not give it, as listings mostly don't.
 
     `image` is the kernel's cubin, and `virtual_arch` the number of the PTX target that it was compiled through.
+    `marks_spills` says whether its compiler marks the instructions that spill registers, as CUDA 13's does.
     `references` are the handles of its texture and surface references, which the driver puts after the parameters.
     `grid_counts_clusters` is true for a kernel with `__block_size__`, whose launches give the grid in clusters.
     `has_hidden_parameters` is true for a tile kernel whose tensor maps the driver makes, after the parameters.
@@ -152,6 +153,7 @@ class KernelInfo:
     ptx: str | None = None
     image: bytes | None = field(default=None, repr=False)
     virtual_arch: int | None = None
+    marks_spills: bool = False
     read_volatile_ptx: Callable[[], str] = str
     """Returns the PTX of the source, if there is one, compiled again with every `asm` statement volatile."""
     read_declared: Callable[[], list[DeclaredParameter]] = list

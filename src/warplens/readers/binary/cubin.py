@@ -63,10 +63,14 @@ def kernels(data: bytes, packed: Callable[[], bytes] | None = None) -> Kernels:
     return Cubin(data, packed).kernels()
 
 
+def _has_new_flags(data: bytes) -> bool:
+    return data[8:9] >= b"\x08"
+
+
 def arch_of(data: bytes) -> Arch:
     """Return the architecture that a cubin is for."""
     flags = int.from_bytes(data[48:52], "little")
-    is_new = data[8:9] >= b"\x08"
+    is_new = _has_new_flags(data)
     if data[4:5] != b"\x02":
         raise InputError("32-bit cubins are not read; give warplens a listing from an old cuobjdump")
     number = flags >> 8 & 0xFF if is_new else flags & 0xFF
@@ -162,7 +166,6 @@ class Cubin:
         bank = info.first(Attribute.PARAMETER_BANK, "<IH")
         parameter_base = bank[1] if bank else self.arch.parameter_base
         most = info.first(Attribute.MAX_THREADS, "<III")
-        note = self.elf.by_name.get(".note.nv.cuinfo")
         return KernelInfo(
             name,
             signature,
@@ -180,7 +183,7 @@ class Cubin:
             max_cluster_blocks=next(iter(info.words(Attribute.MAX_CLUSTER_RANK)), None),
             grid_counts_clusters=Attribute.BLOCKS_ARE_CLUSTERS in info.small,
             has_hidden_parameters=self.has_hidden_parameters(name),
-            barriers=info.small.get(Attribute.BARRIERS, 0) & 0xFF,
+            barriers=info.small.get(Attribute.BARRIERS, 0) & 0xFF or self.elf.by_name[f".text.{name}"].barriers,
             banks=banks,
             data=data,
             image=self.bytes,
@@ -188,9 +191,16 @@ class Cubin:
             read_debug=functools.partial(self._debug, name),
             read_ptx_lines=functools.partial(self._ptx_lines, name),
             read_inlined=functools.partial(self._inlined, name),
-            virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
+            virtual_arch=self._virtual_arch(),
+            marks_spills=".note.nv.cuinfo" in self.elf.by_name,
             references=self._references(name, parameter_base),
         )
+
+    def _virtual_arch(self) -> int | None:
+        """Return the number of the PTX target. CUDA 12 has it in another note, or before sm_100 in the file's flags."""
+        if note := self.elf.by_name.get(".note.nv.cuinfo") or self.elf.by_name.get(".note.nv.cuver"):
+            return int.from_bytes(self.elf.contents(note)[26:28], "little")
+        return None if _has_new_flags(self.bytes) else self.bytes[50] or None
 
     def _shared_layout(self, kernel: str) -> SharedLayout:
         if self.elf.is_relocatable:

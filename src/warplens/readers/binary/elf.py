@@ -16,6 +16,7 @@ HEADER = struct.Struct("<32sQQ6sHHHHH")
 SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 SYMBOL_LAYOUT = "<IBBHQQ"
 RELOCATION_LAYOUTS = {".rel": "<QII", ".rela": "<QIIq"}
+BARRIERS_SHIFT = 20
 _CUDA_MACHINE = 190
 _RELOCATABLE = 1
 _IN_FIRST_SECTION = 0xFFFF
@@ -46,6 +47,11 @@ class Section(NamedTuple):
     info: int
     alignment: int
     entry_bytes: int
+
+    @property
+    def barriers(self) -> int:
+        """The number of named barriers that a section's code uses, in a cubin that has no attribute for it."""
+        return self.flags >> BARRIERS_SHIFT & 0x7F
 
 
 class Symbol(NamedTuple):
