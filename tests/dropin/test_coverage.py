@@ -74,6 +74,12 @@ def test_lines_functions_and_sides(execute, program, tracefile, tmp_path):
     assert re.findall(r"\((\d+ of \d+ \w+)\)", html.stdout) == ["19 of 24 lines", "5 of 7 functions", "6 of 8 branches"]
 
 
+def test_a_debug_build_counts_an_inlined_function(execute, built, tracefile):
+    assert execute("--coverage", tracefile, built("coverage", "shared", "-G")).returncode == 0
+    covered = Covered(tracefile, CUDA)
+    assert covered.functions["bump"] == 384 and covered.lines == EXPECTED
+
+
 @pytest.mark.parametrize("options", [["--check"], ["--stats"], pytest.param(["--time"], marks=pytest.mark.slow)])
 def test_other_options_change_no_count(execute, program, tracefile, options):
     assert execute("--coverage", tracefile, *options, program).returncode == 0

@@ -15,6 +15,7 @@ from warplens.coverage.folder import PtxFrames
 from warplens.ir import ops
 from warplens.ir.effects import Action, Call, Semantics, Space
 from warplens.ir.nodes import is_constant, walk
+from warplens.program.debug import DebugInfo
 from warplens.program.instruction import Instruction
 from warplens.program.module import Code, KernelInfo, KeyedReader, PtxLines
 from warplens.program.names import split_signature
@@ -88,6 +89,17 @@ def _with_calls(code: Code, ptx: PtxLines, ptx_frames: PtxFrames) -> Code:
     return replace(code, instructions=tuple(instructions))
 
 
+def _inlined_in_scopes(code: Code, debug: DebugInfo) -> dict[SourceLine, str]:
+    """Name the function of each inlined line in a build with `-G`, whose table of lines has no such names."""
+    return {
+        frame: scope.function
+        for instruction in code.instructions
+        for frame, scope in zip(
+            instruction.frames, (each for each in debug.scopes(instruction.address)[::-1] if each.call), strict=False
+        )
+    }
+
+
 def _analyse(kernel: KernelInfo, ptx_frames: PtxFrames) -> KernelSites:
     code = kernel.read_code()
     if ptx_frames and (ptx := kernel.read_ptx_lines()):
@@ -117,8 +129,9 @@ def _analyse(kernel: KernelInfo, ptx_frames: PtxFrames) -> KernelSites:
             sites[Site(frames, counters, _is_anchored(meaning), decision, compared[0].file)] = None
             written_at |= dict.fromkeys(meaning.writes, frames)
     lines = {frame for site in sites for frame in site.frames[:-1]}
-    inlined = {line: _plain_name(symbol) for line, symbol in kernel.read_inlined().items() if line in lines and symbol}
-    return KernelSites(list(sites), list(entries.values()), inlined)
+    names = _inlined_in_scopes(code, kernel.debug)
+    names |= {line: _plain_name(symbol) for line, symbol in kernel.read_inlined().items() if line in lines and symbol}
+    return KernelSites(list(sites), list(entries.values()), names)
 
 
 def _own_frames(instruction: Instruction) -> Frames:
