@@ -14,6 +14,7 @@ from support import DATA, need_module, nvcc
         ("kernel", r"overflow: .* at floats.cu:6, the product of 1e\+30 and 1e\+30 is too large for f32"),
         ("library", r"overflow: in cublasSgemm, finite operands .* 4 of the elements of C.* main \(floats.cu:32"),
         ("masked product", r"overflow: in cublasSgemm, finite operands .* 3 of the elements of C"),
+        ("solver", r"overflow: in cublasStrsm, finite operands .* 1 of the elements of B"),
         ("mask", r"nan: .* at floats.cu:8, inf - inf is a NaN"),
         ("input", "no findings"),
     ],

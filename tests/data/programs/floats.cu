@@ -35,6 +35,13 @@ int main(int, char** words) {
     cudaMemcpy(other, mask, sizeof mask, cudaMemcpyHostToDevice);
     multiply(large, 1, other);
   }
+  if (!strcmp(words[1], "solver")) {  // Divide two columns by a tiny number. The first is an infinity already.
+    void* handle;
+    float one = 1, columns[] = {INFINITY, 1e30f}, *divisor = filled(1e-30f);
+    cudaMemcpy(large, columns, sizeof columns, cudaMemcpyHostToDevice);
+    blas("cublasCreate_v2", &handle);
+    blas("cublasStrsm_v2", handle, 0, 0, 0, 0, 1, 2, &one, divisor, 1, large, 1);
+  }
   if (!strcmp(words[1], "mask")) other = filled(-INFINITY);
   if (!strcmp(words[1], "input")) multiply(other, 0, filled(0)), multiply(filled(1), 1, other);
   centre<<<1, 2>>>(other);

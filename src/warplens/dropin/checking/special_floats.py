@@ -34,6 +34,8 @@ _recent = deque[tuple[HostStack, Sequence[AllocationAccess]]](maxlen=8)
 """The latest launches, among which are the earlier steps of a library's operator."""
 _PRODUCT = re.compile("gemm|gemv|matmul|ger|geam|axpy|scal|dot", re.IGNORECASE)
 """In these calls, an operand of zero takes no part in any result."""
+_UNREMARKABLE = 0.7390851
+"""A value that, unlike zero, is unlikely to make a matrix singular."""
 _REMEDIES = {
     "overflow": "use a wider type for the result, or scale the operands down",
     "nan": "look for an infinity that meets a zero or its own negative, or for a matrix that is singular",
@@ -136,10 +138,11 @@ def _results_without(
     before: Sequence[Any],
     now: Sequence[Any],
     position: int,
+    filler: float = 0,
 ) -> _Array:
-    """Repeat a call on copies of its arrays, with zeros for the `unwanted` elements, and return one of its results."""
+    """Repeat a call on copies of its arrays, with a `filler` for the `unwanted` elements, and return a result."""
     trial = [
-        np.where(unwanted(each), np.zeros((), each.dtype), each)
+        np.where(unwanted(each), np.full((), filler, each.dtype), each)
         if _floats([each])
         else copy.copy(each)
         if isinstance(each, np.ndarray)
@@ -193,7 +196,10 @@ def watching_call(
         else:
             if not np.isfinite(old).all() and without(_is_special).tobytes() == new.tobytes():
                 inputs = []
-            of_finite = is_new & all(np.isfinite(each).all() for each in inputs)
+            of_finite = is_new
+            if not all(np.isfinite(each).all() for each in inputs):  # An element may not depend on the special ones.
+                again = without(_is_special, filler=_UNREMARKABLE)
+                of_finite = is_new & ((again == new) | np.isnan(again) & np.isnan(new))
             of_infinite = is_new & np.isnan(new) & (not any(np.isnan(each).any() for each in inputs))
         causes = [
             ("overflow", of_finite & np.isinf(new), f"finite operands give a result that is too large for {new.dtype}"),
