@@ -173,10 +173,10 @@ FUNCTIONS = {
 
 
 @functools.cache
-def functions(type, texts, arch="sm_90"):
+def functions(type, texts, arch="sm_90", options=()):
     body = "{} x = p[0], y = p[1]; p[2] = {};"
     lines = (f'extern "C" __global__ void k{i}({type}* p) {{ {body.format(type, f)} }}' for i, f in enumerate(texts))
-    return warplens.loads("\n".join(lines), arch=arch, compiler="nvrtc")
+    return warplens.loads("\n".join(lines), arch=arch, compiler="nvrtc", options=options)
 
 
 @pytest.mark.parametrize("number", range(len(FUNCTIONS)), ids=list(FUNCTIONS))
@@ -229,6 +229,47 @@ def test_a_function_that_tests_its_range_is_judged_by_its_arguments(arch, type, 
         expected = ["nan"] * int(is_nan) + ["overflow"] * int(np.isinf(result) and np.isfinite(arguments).all())
         found = kernel.check(1, 1, [np.array([*arguments, 0, 0], dtype)], floats=True)
         assert [each.kind for each in found] == expected, arguments
+
+
+OTHERS = ("yn(2, x)", "y1(x)", "rhypot(x, y)", "erfcx(x)", "sinh(x)", "cosh(x)", "tgamma(x)", "lgamma(x)", "erfinv(x)")
+
+
+@pytest.mark.parametrize(
+    ("type", "dtype", "arch", "options"),
+    [
+        ("double", np.float64, "sm_80", ()),
+        ("float", np.float32, "sm_120", ()),
+        ("float", np.float32, "sm_90", ("--use_fast_math",)),
+    ],
+)
+def test_a_function_has_a_finding_exactly_where_its_result_is_newly_special(type, dtype, arch, options):
+    texts = (*OTHERS, "fmod(x, y)", "logb(x)", "hypot(x, y)")
+    values = [0, -1, 2.5, 1000, -1000, np.finfo(dtype).max, inf, nan]
+    for (number, text), x in itertools.product(enumerate(texts), values):
+        arrays = [np.array([x, 0, 0], dtype) for _ in range(2)]
+        kernel = functions(type, texts, arch, options)[f"k{number}"]
+        kernel(1, 1, arrays[:1])
+        result = arrays[0][2]
+        expected = ["nan"] * int(np.isnan(result) > np.isnan(x)) + ["overflow"] * int(np.isinf(result) & np.isfinite(x))
+        assert [each.kind for each in kernel.check(1, 1, arrays[1:], floats=True)] == expected, (text, x)
+
+
+@pytest.mark.parametrize(
+    ("name", "largest", "too_large", "kind", "cause"),
+    [
+        ("cuda_e5m2", 61439, 61440, "overflow", "61440 is too large for e5m2, and becomes inf"),
+        ("cuda_e4m3", 464, 465, "nan", "465 is too large for e4m3, which has no infinity"),
+        ("from_the_bits", 464, 465, "nan", "465 is too large for e4m3, which has no infinity"),
+    ],
+)
+def test_a_conversion_to_fp8_in_integer_arithmetic_has_a_birth(name, largest, too_large, kind, cause):
+    def run(x):
+        return module("narrowing.cu")[name].check(1, 1, [np.zeros(1, np.uint8), np.float32([x])], floats=True)
+
+    [found] = run(too_large)
+    assert (found.kind, found.source.line) == (kind, marked_line("narrowing.cu", name)) and cause in found.message
+    assert [each.kind for each in run(-1e30)] == [kind]
+    assert not run(largest) and not run(nan) and not run(0)
 
 
 @pytest.mark.parametrize(
@@ -301,6 +342,8 @@ def test_findings_are_the_same_in_every_tier_and_for_any_number_of_threads(tier,
         "p[1] >= 1 ? (double)INFINITY : cosh((double)p[1])",
         "p[0] == 0 ? -INFINITY : fmodf(p[1], p[0])",
         "p[0] > 0 ? logf(p[0]) : -INFINITY",
+        "p[1] * 100 > 50 ? INFINITY : sqrtf(p[0])",
+        "threadIdx.x < 4 || isnan(p[1]) ? INFINITY : p[1]",
     ],
 )
 def test_an_infinity_that_the_source_names_is_quiet(value):
@@ -310,6 +353,13 @@ def test_an_infinity_that_the_source_names_is_quiet(value):
         compiler="nvrtc",
     )["k"]
     assert not kernel.check(1, 1, [values], floats=True) and np.isinf(values[2])
+
+
+def test_the_largest_integer_is_not_taken_for_a_nan():
+    source = "__global__ void k(float* x, int* p) { int v = 0x7fffffff; if (*x > 0) v = atomicAdd(p, 1); p[1] = v; }"
+    values = np.zeros(2, np.int32)
+    assert not warplens.loads(source, compiler="nvrtc")["k"].check(1, 1, [np.float32([0]), values], floats=True)
+    assert values[1] == 0x7FFFFFFF
 
 
 def test_floats_are_not_checked_unless_that_is_asked_for():

@@ -253,3 +253,55 @@ def test_every_verb(launch, tmp_path, capsys):
         status, out, _ = command(capsys, "explain", path, "--arch", "sm_100a", *only)
         assert status == 0 and "tensor" in out and "not modelled" not in out
     assert kernel.time(*launch, gpu="h100").cycles > 0
+
+
+def births(columns, a, b, kind, **macros):
+    """Return the kind and the count of each finding under `--floats`, and whether it was born in a product."""
+    blocks = len(columns) // 128
+    given = arguments(columns.copy(), np.split(a, blocks), np.split(b, blocks), kind)
+    found = frame(**macros).check(blocks, 128, given, floats=True)
+    return [(each.kind, each.count, "matrix product" in each.message) for each in found]
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+@pytest.mark.parametrize(
+    ("place", "value", "count"),
+    [("a", np.inf, 0), ("b", np.inf, 0), ("c", np.inf, 0), ("c", np.nan, 0), ("other row", np.inf, 1), ("a", 1, 1)],
+)
+def test_an_overflow_is_born_in_a_sum_that_no_operand_explains(place, value, count, blocks):
+    """Only the sum in the last block's row 90, and in column 21, is too large for a half."""
+    a, b, c = np.ones((128 * blocks, 16), np.float16), np.ones((32, 16), np.float16), np.zeros((128 * blocks, 128), "e")
+    a[-38, 0] = b[21, 0] = 300
+    array, at = {"a": (a, (-38, 9)), "b": (b, (21, 9)), "c": (c, (-38, 42)), "other row": (a, (-46, 9))}[place]
+    array[at] = value
+    pair = {"GROUP": '"cta_group::2"', "BLOCKS": 2} if blocks == 2 else {}
+    kind = described(F16, 0, 0, rows=128 * blocks)
+    assert births(c, a, b, kind, **pair, START=mma("f16")) == [("overflow", 1, True)] * count
+
+
+BORN_IN_A_COLUMN = (
+    'asm volatile("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1}; tcgen05.wait::st.sync.aligned;"'
+    ' :: "r"(own + 3), "f"(1 / __uint_as_float(columns[3])))'
+)
+BORN_IN_A = (
+    "if (threadIdx.x == 9) *(float*)&matrices[5] = 1 / __uint_as_float(columns[3]);"
+    'asm volatile("fence.proxy.async;" ::: "memory")'
+)
+THROUGH_A_COPY = mma("tf32", adds=OVERWRITES, a="[%4]", before="tcgen05.cp.cta_group::1.128x256b [%4], %1; ")
+
+
+@pytest.mark.parametrize(
+    ("work", "start", "count"),
+    [
+        (BORN_IN_A_COLUMN, mma("tf32"), 1),
+        (BORN_IN_A_COLUMN, mma("tf32", adds=OVERWRITES), 0),
+        (BORN_IN_A, mma("tf32"), 32),
+        (BORN_IN_A, THROUGH_A_COPY, 33),
+    ],
+    ids=["addend", "overwritten", "factor", "copied factor"],
+)
+def test_an_infinity_is_followed_through_tensor_memory(work, start, count):
+    a, b, c = np.ones((128, 8), np.float32), np.ones((32, 8), np.float32), np.ones((128, 64), np.float32)
+    c[9, 3] = 0
+    expected = [("overflow", count, False)] if count else []
+    assert births(c, a, b, described(F32, 2, 2), WORK=work, START=start) == expected

@@ -15,6 +15,7 @@ class Step(Enum):
     FLOAT_ADD = "FADD"
     FLOAT_SELECT = "FSEL"
     ROUND = "FRND"
+    SELECT = "SEL"
     SPECIAL_FUNCTION = "MUFU"
     TO_INTEGER = "F2I"
 

@@ -101,6 +101,7 @@ class Run:
             subscription.on_unit_access = address_of(events.on_unit_access) if events.on_unit_access else 0
             subscription.before_unit_store = address_of(events.before_unit_store) if events.before_unit_store else 0
             subscription.on_tensor_access = address_of(events.on_tensor_access) if events.on_tensor_access else 0
+            subscription.on_tensor_tile = address_of(events.on_tensor_tile) if events.on_tensor_tile else 0
             subscription.on_block_start = address_of(events.on_block_start) if events.on_block_start else 0
         if any(observer.events.needs_steps for observer in self._observers):
             stepping = Stepping(tuple(observer.events for observer in self._observers))

@@ -25,6 +25,8 @@ class Events(NamedTuple):
       true, it has stopped the worker, and the store is not made.
     - `on_tensor_access(warp, pc, rank, groups, column, count, use)` tells of some columns of a block's tensor memory.
       `groups` has a bit for each 16 of its lanes.
+    - `on_tensor_tile(warp, pc, product, rank, cell, kept)` comes once a `Product` has written 16 lanes of 8 columns,
+      from the word number `cell` on, except for the lanes in `kept`. The tile's operands are still in their rows.
     - `on_block_start(block)` comes before a block's first instruction.
 
     The first three need code that stops after every instruction, so only the warps that they are for get that code.
@@ -36,6 +38,7 @@ class Events(NamedTuple):
     on_unit_access: NativeFunction | None = None
     before_unit_store: NativeFunction | None = None
     on_tensor_access: NativeFunction | None = None
+    on_tensor_tile: NativeFunction | None = None
     on_block_start: NativeFunction | None = None
 
     @property
@@ -104,3 +107,13 @@ def tensor_access(warp: Warp, pc: int, rank: int, groups: int, column: int, coun
         function = worker.launch.subscriptions[position].on_tensor_access
         if function:
             invoke(function, worker.observer_states[position], warp.address, pc, rank, groups, column, count, use)
+
+
+@native
+def tensor_tile(warp: Warp, pc: int, product: int, rank: int, cell: int, kept: int) -> None:
+    """Send `on_tensor_tile` to the warp's observers."""
+    worker = warp.worker
+    for position in bits(warp.observers):
+        function = worker.launch.subscriptions[position].on_tensor_tile
+        if function:
+            invoke(function, worker.observer_states[position], warp.address, pc, product, rank, cell, kept)

@@ -180,6 +180,7 @@ class Subscription(Record):
     on_unit_access: int
     before_unit_store: int
     on_tensor_access: int
+    on_tensor_tile: int
     on_block_start: int
 
 

@@ -28,7 +28,6 @@ from warplens.program.module import KernelInfo
 from warplens.runtime.events import Events
 
 if TYPE_CHECKING:
-    from warplens.checks.dynamic.floats.instrument import FloatInstrument
     from warplens.checks.dynamic.floats.observer import FloatChecker
 
 
@@ -152,17 +151,12 @@ class KernelChecker:
             self._instruments[key] = CheckerInstrument(launch.kernel, self._facts, *key)
         checker = LaunchChecker(self._name, launch, self._instruments[key], self._static, self._losses)
         if floats:
+            from warplens.checks.dynamic.floats.instrument import FloatInstrument
             from warplens.checks.dynamic.floats.observer import FloatChecker
 
-            checker.floats = FloatChecker(launch, self._float_instrument)
-            self._losses.update(checker.floats.blind_spots())
+            has_tensor_memory = launch.executable.needs.uses_tensor_memory
+            checker.floats = FloatChecker(launch, FloatInstrument(self._facts, has_tensor_memory))
         return checker
-
-    @functools.cached_property
-    def _float_instrument(self) -> "FloatInstrument":
-        from warplens.checks.dynamic.floats.instrument import FloatInstrument
-
-        return FloatInstrument(self._facts)
 
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""

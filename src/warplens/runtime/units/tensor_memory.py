@@ -131,47 +131,66 @@ def _column(shape: int, thread: int, register: int) -> int:
 
 
 @native
-def _own_part(warp: Warp, pc: int, address: int, shape: int, packs: int, first: int, count: int, use: int) -> Words:
-    """Return the warp's tensor memory, from the address's lane and column on. Its address is zero after a fault.
-
-    A warp reaches only its own 32 lanes, whichever lanes the address names.
-    """
-    is_whole = shape == TransferShape.LANES_32_BITS_32
-    group = 2 * (warp.number % WARPGROUP) + (0 if is_whole else address >> 20 & 1)
-    start = _column(shape, 0, first) << packs
-    end = _column(shape, WARP_SIZE - 1, first + count - 1) + 1 << packs
-    groups = (3 if is_whole else 1) << group
-    cells = columns(warp, pc, warp.block.rank, groups, address + start, end - start, use)
-    return Words.at(cells.address + 4 * (GROUP * group - TENSOR_LANES * start) if cells.address else 0)
+def _first_group(warp: Warp, address: int, shape: int) -> int:
+    """Return the first group of a load or a store. A warp reaches only its own lanes, whichever the address names."""
+    return 2 * (warp.number % WARPGROUP) + (0 if shape == TransferShape.LANES_32_BITS_32 else address >> 20 & 1)
 
 
 @native
-def load_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
-    """Load `count` of an instruction's registers, from its `first` on, into the results. Return True after a fault."""
-    cells = _own_part(warp, pc, address, shape, packs, first, count, TensorUse.LOAD)
-    for row in range(count if cells.address else 0):
+def _is_valid(warp: Warp, pc: int, address: int, shape: int, packs: int, first: int, count: int, use: int) -> int:
+    """Check the columns of a load or a store, and notify observers."""
+    start = _column(shape, 0, first) << packs
+    end = _column(shape, WARP_SIZE - 1, first + count - 1) + 1 << packs
+    groups = (3 if shape == TransferShape.LANES_32_BITS_32 else 1) << _first_group(warp, address, shape)
+    return columns(warp, pc, warp.block.rank, groups, address + start, end - start, use).address != 0
+
+
+@native
+def _own_part(warp: Warp, memory: int, address: int, shape: int) -> Words:
+    """Return the warp's part of a `memory` that is laid out as tensor memory, from an address's lane and column on."""
+    return Words.at(memory + 4 * (GROUP * _first_group(warp, address, shape) + TENSOR_LANES * (address & COLUMN_MASK)))
+
+
+@native
+def gather(warp: Warp, memory: int, address: int, shape: int, packs: int, first: int, count: int) -> None:
+    """Read `count` of an instruction's registers, from its `first` on, from a `memory` into the results."""
+    cells = _own_part(warp, memory, address, shape)
+    for row in range(count):
         for thread in range(WARP_SIZE):
             cell = (_column(shape, thread, first + row) << packs) * TENSOR_LANES + _lane(shape, thread, first + row)
             word = cells[cell] & 0xFFFF | cells[cell + TENSOR_LANES] << 16 if packs else cells[cell]
             warp.worker.results[row * WARP_SIZE + thread] = word
-    return not cells.address
 
 
 @native
-def store_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
-    """Store `count` of an instruction's registers, from its `first` on, from the operands.
-
-    Return True after a fault.
-    """
-    cells = _own_part(warp, pc, address, shape, packs, first, count, TensorUse.STORE)
-    for row in range(count if cells.address else 0):
+def scatter(warp: Warp, memory: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> None:
+    """Write `count` of an instruction's registers, from its `first` on, from the operands to a `memory`."""
+    cells = _own_part(warp, memory, address, shape)
+    for row in range(count):
         for thread in bits(lanes):
             cell = (_column(shape, thread, first + row) << packs) * TENSOR_LANES + _lane(shape, thread, first + row)
             word = warp.worker.operands[row * WARP_SIZE + thread]
             cells[cell] = word & 0xFFFF if packs else word
             if packs:
                 cells[cell + TENSOR_LANES] = word >> 16
-    return not cells.address
+
+
+@native
+def load_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
+    """Load some of an instruction's registers. Return True after a fault."""
+    if not _is_valid(warp, pc, address, shape, packs, first, count, TensorUse.LOAD):
+        return True
+    gather(warp, warp.block.tensor_memory.address, address, shape, packs, first, count)
+    return False
+
+
+@native
+def store_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
+    """Store some of an instruction's registers. Return True after a fault."""
+    if not _is_valid(warp, pc, address, shape, packs, first, count, TensorUse.STORE):
+        return True
+    scatter(warp, warp.block.tensor_memory.address, lanes, address, shape, packs, first, count)
+    return False
 
 
 @native

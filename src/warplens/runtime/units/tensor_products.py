@@ -11,14 +11,15 @@ from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, invoke, lowest, poke, popcount
 from warplens.native.records import Array, Record, Words
 from warplens.program.arch import TENSOR_LANES, WARP_SIZE
+from warplens.runtime import events
 from warplens.runtime.state import VECTOR_BYTES, TensorUse, UnitError, Warp
 from warplens.runtime.units import bulk, matrix_tiles, tensor_memory
 from warplens.runtime.units.bulk import CHUNK
 from warplens.runtime.units.matrix_tiles import Packing
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, DescriptorField, OperandRow
-from warplens.runtime.units.tensor_memory import ALL_GROUPS, GROUP, fail
+from warplens.runtime.units.tensor_memory import ALL_GROUPS, COLUMN_MASK, GROUP, fail
 
-_PRODUCT_ROW = 24  # The `_Product` lies among the operands, past those that the routine and observers use.
+_PRODUCT_ROW = 24  # The `Product` lies among the operands, past those that the routine and observers use.
 _F16, _F32, _S32 = range(3)
 _TF32 = 2
 _E2M3, _E2M1 = 3, 5
@@ -39,7 +40,7 @@ class ProductMode(IntFlag):
     ADDS = 256
 
 
-class _Product(Record):
+class Product(Record):
     """The parameters of the product that is being computed.
 
     `masks` has the lanes to leave unchanged or, if weights are stationary, the columns of B that count as zero.
@@ -68,25 +69,27 @@ class _Product(Record):
 
 
 @native
-def _field(product: _Product, position: int, size: int) -> int:
+def descriptor_field(product: Product, position: int, size: int) -> int:
     """Extract a field of `size` bits from the instruction descriptor."""
     return product.descriptor >> position & (1 << size) - 1
 
 
 @native
-def _packing(product: _Product, position: int) -> int:
+def _packing(product: Product, position: int) -> int:
     """Return the `Packing` of the factor whose type is at a position in the instruction descriptor."""
-    type = _field(product, position, 3)
+    type = descriptor_field(product, position, 3)
     if not product.mode & ProductMode.BYTE_FLOATS or type < _E2M3:
         return Packing.NONE
     return Packing.FOUR if type == _E2M1 else Packing.SIX
 
 
 @native
-def _has_valid_types(product: _Product) -> int:
+def _has_valid_types(product: Product) -> int:
     """Return whether the kind of product allows the descriptor's types. Each mask has a bit for each allowed code."""
-    both = 1 << _field(product, DescriptorField.LEFT_TYPE, 3) | 1 << _field(product, DescriptorField.RIGHT_TYPE, 3)
-    total = _F32 if product.mode & ProductMode.SCALED else _field(product, DescriptorField.TOTAL, 2)
+    both = 1 << descriptor_field(product, DescriptorField.LEFT_TYPE, 3) | 1 << descriptor_field(
+        product, DescriptorField.RIGHT_TYPE, 3
+    )
+    total = _F32 if product.mode & ProductMode.SCALED else descriptor_field(product, DescriptorField.TOTAL, 2)
     if product.mode & ProductMode.INTEGERS:
         return total == _S32 and not both & ~0b11
     if product.mode & ProductMode.NIBBLES:
@@ -97,21 +100,21 @@ def _has_valid_types(product: _Product) -> int:
 
 
 @native
-def _decode_shape(product: _Product) -> int:
+def _decode_shape(product: Product) -> int:
     """Decode and check the product's shape, and share it out among the groups of lanes. Return True after a fault."""
     blocks = popcount(product.owners)
     stationary = product.mode & ProductMode.WEIGHT_STATIONARY
-    product.rows = GROUP * _field(product, DescriptorField.ROWS, 5) // blocks
-    product.columns = product.width = 8 * _field(product, DescriptorField.COLUMNS, 6)
+    product.rows = GROUP * descriptor_field(product, DescriptorField.ROWS, 5) // blocks
+    product.columns = product.width = 8 * descriptor_field(product, DescriptorField.COLUMNS, 6)
     product.groups = ALL_GROUPS
     product.size = (
-        (4 if _field(product, DescriptorField.LEFT_TYPE, 3) == _TF32 else 2)
+        (4 if descriptor_field(product, DescriptorField.LEFT_TYPE, 3) == _TF32 else 2)
         if product.mode & ProductMode.WIDE_FLOATS
         else 1
     )
     has_rows = product.rows == 128 or product.rows == 64 or product.rows == 32 and stationary
     if has_rows and product.rows < TENSOR_LANES:
-        if stationary or blocks == 2 and not _field(product, DescriptorField.SPARSE, 1):
+        if stationary or blocks == 2 and not descriptor_field(product, DescriptorField.SPARSE, 1):
             product.width = product.columns * product.rows // TENSOR_LANES
         else:
             product.groups = 0x55 << (product.result >> 20 & 1)
@@ -119,39 +122,41 @@ def _decode_shape(product: _Product) -> int:
     if not (has_rows and has_columns and _has_valid_types(product)):
         return fail(product.warp, product.pc, UnitError.PRODUCT_DESCRIPTOR)
     is_unusual = product.mode & ProductMode.SCALED and (
-        product.rows < TENSOR_LANES or _field(product, DescriptorField.DEEPER, 1)
+        product.rows < TENSOR_LANES or descriptor_field(product, DescriptorField.DEEPER, 1)
     )
-    shifts_across = stationary and product.masks[0] >> 56 & 7 and _field(product, DescriptorField.RIGHT_TRANSPOSED, 1)
+    shifts_across = (
+        stationary and product.masks[0] >> 56 & 7 and descriptor_field(product, DescriptorField.RIGHT_TRANSPOSED, 1)
+    )
     if is_unusual or shifts_across or (product.a | product.b) >> _ABSOLUTE_LEADING & 1:
         return fail(product.warp, product.pc, UnitError.PRODUCT_NOT_MODELLED)
     return False
 
 
 @native
-def _row(product: _Product, row: int) -> Words:
+def _row(product: Product, row: int) -> Words:
     """Return a row of the routine's operands."""
     return Words.at(product.warp.worker.operands.address + row * VECTOR_BYTES)
 
 
 @native
-def _fill(product: _Product, row: int, word: int) -> None:
+def _fill(product: Product, row: int, word: int) -> None:
     for lane in range(WARP_SIZE):
         _row(product, row)[lane] = word
 
 
 @native
-def _read(product: _Product, rank: int, group: int, address: int, count: int) -> Words:
+def _read(product: Product, rank: int, group: int, address: int, count: int) -> Words:
     """Return some columns of tensor memory, from the first lane of a group on. The address is zero after a fault."""
     cells = tensor_memory.columns(product.warp, product.pc, rank, 1 << group, address, count, TensorUse.READ)
     return Words.at(cells.address + 4 * GROUP * group if cells.address else 0)
 
 
 @native
-def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: int, row: int, notifies: int) -> int:
+def _load_core(product: Product, rank: int, is_right: int, first: int, chunk: int, row: int, notifies: int) -> int:
     """Load a core matrix of A, or of B if `is_right`, into a row of the operands. Return True after a fault."""
     descriptor = product.b if is_right else product.a
     core = _row(product, row).address
-    if _field(product, DescriptorField.LEFT_TRANSPOSED + is_right, 1):
+    if descriptor_field(product, DescriptorField.LEFT_TRANSPOSED + is_right, 1):
         return matrix_tiles.load_transposed_core(
             product.warp, product.pc, rank, descriptor, first, chunk, core, notifies, product.size
         )
@@ -163,7 +168,7 @@ def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: i
 
 
 @native
-def _signs(product: _Product) -> int:
+def _signs(product: Product) -> int:
     """Return the mask of the sign bits in a word of A."""
     if product.mode & ProductMode.WIDE_FLOATS:
         return 0x80000000 if product.size == 4 else 0x80008000
@@ -177,7 +182,7 @@ def _signs(product: _Product) -> int:
 
 
 @native
-def _load_left(product: _Product, rank: int, group: int) -> int:
+def _load_left(product: Product, rank: int, group: int) -> int:
     """Load a group's rows of A into the operands, with any negation and metadata. Return True after a fault."""
     first = GROUP * (group % (product.rows // GROUP) if product.groups == ALL_GROUPS else group // 2)
     if product.mode & ProductMode.A_IN_TENSOR_MEMORY:
@@ -191,20 +196,22 @@ def _load_left(product: _Product, rank: int, group: int) -> int:
         for row in range(OperandRow.B):
             if _load_core(product, rank, False, first + row % 2 * 8, row // 2, row, True):
                 return True
-    if _field(product, DescriptorField.NEGATES_LEFT, 1) != _field(product, DescriptorField.NEGATES_RIGHT, 1):
+    if descriptor_field(product, DescriptorField.NEGATES_LEFT, 1) != descriptor_field(
+        product, DescriptorField.NEGATES_RIGHT, 1
+    ):
         for i in range(OperandRow.B * WARP_SIZE):
             _row(product, OperandRow.A)[i] ^= _signs(product)
-    return _field(product, DescriptorField.SPARSE, 1) and _load_metadata(product, rank, group)
+    return descriptor_field(product, DescriptorField.SPARSE, 1) and _load_metadata(product, rank, group)
 
 
 @native
-def _load_metadata(product: _Product, rank: int, group: int) -> int:
+def _load_metadata(product: Product, rank: int, group: int) -> int:
     """Load a group's sparsity metadata. Return True after a fault.
 
     Wide elements have one column of metadata, in the order of `mma`, and narrow ones have two.
     """
     is_wide = product.size > 1
-    selector = _field(product, DescriptorField.METADATA, 2) if is_wide else 0
+    selector = descriptor_field(product, DescriptorField.METADATA, 2) if is_wide else 0
     cells = _read(product, rank, group, product.metadata + selector, 1 if is_wide else 2)
     for lane in range(WARP_SIZE if cells.address else 0):
         column = 0 if is_wide else lane // 2 % 2
@@ -213,7 +220,7 @@ def _load_metadata(product: _Product, rank: int, group: int) -> int:
 
 
 @native
-def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
+def _load_scales(product: Product, rank: int, group: int, column: int) -> int:
     """Load the scales of a tile's rows and columns. Return True after a fault.
 
     Row or column n has its scales in lane n % 32 of tensor memory, and n // 32 columns further on.
@@ -229,7 +236,7 @@ def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
 
 
 @native
-def _is_zeroed(product: _Product, column: int) -> int:
+def _is_zeroed(product: Product, column: int) -> int:
     """Return whether the zero-column mask makes a column of B count as zero.
 
     Runs of skipped columns alternate with runs of used ones, and each part of the columns has its own starting point.
@@ -243,13 +250,13 @@ def _is_zeroed(product: _Product, column: int) -> int:
 
 
 @native
-def _load_right(product: _Product, column: int, notifies: int) -> int:
+def _load_right(product: Product, column: int, notifies: int) -> int:
     """Load eight columns of B. Each block of a pair holds half of B's columns. Return True after a fault."""
     each = product.columns // popcount(product.owners)
     rank = lowest(product.owners) + column // each
     stationary = product.mode & ProductMode.WEIGHT_STATIONARY
     first = column % each + (product.masks[0] >> 56 & 63 if stationary else 0)
-    for chunk in range(2 << _field(product, DescriptorField.SPARSE, 1)):
+    for chunk in range(2 << descriptor_field(product, DescriptorField.SPARSE, 1)):
         if _load_core(product, rank, True, first, chunk, OperandRow.B + chunk, notifies):
             return True
         for line in range(8 if stationary else 0):
@@ -259,24 +266,28 @@ def _load_right(product: _Product, column: int, notifies: int) -> int:
 
 
 @native
-def _add_tile(product: _Product, cells: Words, kept: int) -> None:
+def tile_cell(row: int, lane: int) -> int:
+    """Return the word of a tile that goes with a lane in one of the routine's four rows of sums."""
+    return (lane % 4 * 2 + row % 2) * TENSOR_LANES + row // 2 * 8 + lane // 4
+
+
+@native
+def _add_tile(product: Product, cells: Words, kept: int) -> None:
     """Multiply the loaded operands into one tile of the result. The lanes in the mask `kept` stay unchanged."""
     sums = _row(product, OperandRow.C)
     results = product.warp.worker.results
     for row in range(4):
         for lane in range(WARP_SIZE):
-            cell = (lane % 4 * 2 + row % 2) * TENSOR_LANES + row // 2 * 8 + lane // 4
-            sums[row * WARP_SIZE + lane] = cells[cell] if product.mode & ProductMode.ADDS else 0
+            sums[row * WARP_SIZE + lane] = cells[tile_cell(row, lane)] if product.mode & ProductMode.ADDS else 0
     invoke(product.routine, product.warp.address, product.pc, 0)
     for row in range(4):
         for lane in range(WARP_SIZE):
-            own = row // 2 * 8 + lane // 4
-            if not kept >> own & 1:
-                cells[(lane % 4 * 2 + row % 2) * TENSOR_LANES + own] = results[row * WARP_SIZE + lane]
+            if not kept >> tile_cell(row, lane) % TENSOR_LANES & 1:
+                cells[tile_cell(row, lane)] = results[row * WARP_SIZE + lane]
 
 
 @native
-def _multiply_group(product: _Product, rank: int, group: int) -> int:
+def _multiply_group(product: Product, rank: int, group: int) -> int:
     """Compute all the tiles of one group of lanes. Return True after a fault."""
     lane = (rank - lowest(product.owners)) * TENSOR_LANES + GROUP * group
     kept = (
@@ -298,7 +309,11 @@ def _multiply_group(product: _Product, rank: int, group: int) -> int:
             and _load_scales(product, rank, group, column)
         ):
             return True
-        _add_tile(product, Words.at(cells.address + 4 * (8 * tile * TENSOR_LANES + GROUP * group)), kept)
+        cell = 8 * tile * TENSOR_LANES + GROUP * group
+        _add_tile(product, Words.at(cells.address + 4 * cell), kept)
+        if product.warp.observers:
+            cell += (product.result & COLUMN_MASK) * TENSOR_LANES
+            events.tensor_tile(product.warp, product.pc, product.address, rank, cell, kept)
     return False
 
 
@@ -323,7 +338,7 @@ def multiply_into_tensor(
     operands are the two scales' addresses, the number of times that the old sum is halved, and the masks.
     """
     operands = warp.worker.operands
-    product = _Product.at(operands.address + _PRODUCT_ROW * VECTOR_BYTES)
+    product = Product.at(operands.address + _PRODUCT_ROW * VECTOR_BYTES)
     product.warp = warp
     product.pc = pc
     product.mode = mode
@@ -339,11 +354,11 @@ def multiply_into_tensor(
     product.owners = tensor_memory.ranks(warp, pc, mode & ProductMode.PAIR)
     if not product.owners or _decode_shape(product):
         return True
-    has_half_sums = not mode & ProductMode.SCALED and _field(product, DescriptorField.TOTAL, 2) == _F16
+    has_half_sums = not mode & ProductMode.SCALED and descriptor_field(product, DescriptorField.TOTAL, 2) == _F16
     product.routine = with_half_sums if has_half_sums else with_tf32 if product.size == 4 else usual
     choice = (
-        _field(product, DescriptorField.LEFT_SCALE_BYTE, 2)
-        | _field(product, DescriptorField.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
+        descriptor_field(product, DescriptorField.LEFT_SCALE_BYTE, 2)
+        | descriptor_field(product, DescriptorField.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
     )
     _fill(product, OperandRow.HALVINGS, operands[2 * WARP_SIZE])
     _fill(product, OperandRow.SCALE_CHOICE, choice)

@@ -23,6 +23,11 @@ from warplens.native.intrinsics import ROW, any_in, bits, peek_row, positions
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Warp
 
+_REFUSE_NEGATIVES = sum(
+    1 << each
+    for each in (Arithmetic.ROOT, Arithmetic.RECIPROCAL_ROOT, Arithmetic.LOGARITHM, Arithmetic.SCALED_LOGARITHM)
+)
+
 
 @native
 def _inherited(state: FloatState, result: int) -> int:
@@ -69,8 +74,9 @@ def tags_of_result(warp: Warp, pc: int, lane: int, site: int, word: int, layout:
     result = reading(word, 0, layout)
     tag = _inherited(state, result)
     line = site >> LINE_SHIFT << LINE_SHIFT
-    if tag > 0 and site - line == Arithmetic.SCALED_LOGARITHM and state.keys[tag] == line | Outcome.INFINITY:
-        tag = -Outcome.NAN if beyond_infinity(result) > 0 else tag  # Scaling a negative argument has overflowed.
+    if tag > 0 and _REFUSE_NEGATIVES >> site - line & 1 and state.keys[tag] == line | Outcome.INFINITY:
+        is_negative_infinity = state.operands[0] >> 31 & 1 and not beyond_infinity(state.operands[0])
+        tag = -Outcome.NAN if is_negative_infinity else tag  # The argument would be negative even if it had fitted.
     if tag < 0:
         outcome = -tag
         tag = _tag_for(state, line | outcome)

@@ -87,12 +87,14 @@ def _of_quotient(result: _Float, operands: list[_Float]) -> tuple[str, str]:
     return f"{dividend}/{divisor} is too large for {result.type}", _GUARD
 
 
-def _of_nan(arithmetic: Arithmetic, operands: list[_Float]) -> tuple[str, str]:
+def _of_nan(arithmetic: Arithmetic, result: _Float, operands: list[_Float]) -> tuple[str, str]:
     shown = ", ".join(map(str, operands))
     values = [each.value for each in operands]
     if arithmetic in (Arithmetic.ROOT, Arithmetic.RECIPROCAL_ROOT, Arithmetic.LOGARITHM):
         name = "logarithm" if arithmetic is Arithmetic.LOGARITHM else "root"
         return f"the {name} of a negative number, {operands[0]}, is a NaN", _CLAMP
+    if arithmetic is Arithmetic.CONVERSION:
+        return f"{operands[0]} is too large for {result.type}, which has no infinity, and becomes a NaN", _WIDEN
     if arithmetic is Arithmetic.MATRIX:
         return "a matrix product has 0 * inf or inf - inf among its terms, which is a NaN", _MASKS
     if arithmetic in (Arithmetic.SUM, Arithmetic.PRODUCT, Arithmetic.FUSED) and any(map(math.isinf, values)):
@@ -139,7 +141,7 @@ def _finding(name: str, launch: Launch, escape: Escape, place: Callable[[int], s
     elif birth.outcome == Outcome.INFINITY:
         cause, remedy = _of_infinity(arithmetic, result, operands)
     else:
-        cause, remedy = _of_nan(arithmetic if operands else Arithmetic.OTHER, operands)
+        cause, remedy = _of_nan(arithmetic if operands else Arithmetic.OTHER, result, operands)
     instruction, store = (launch.executable.instructions[pc] for pc in (birth.pc, escape.pc))
     block = birth.block - 1
     warp, lane = divmod(birth.thread, WARP_SIZE)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.dataflow.liveness import bits
 from warplens.analysis.facts import Facts
-from warplens.checks.dynamic.floats import births, memory, products
+from warplens.checks.dynamic.floats import births, memory, narrowing, products, tensor_memory
 from warplens.checks.dynamic.floats.library_code import LibraryCode, Selection
 from warplens.checks.dynamic.floats.operations import FloatOperation, float_results
 from warplens.checks.dynamic.floats.range_tests import RangeResult, RangeTests, Witness
 from warplens.checks.dynamic.floats.state import LINE_SHIFT, MEMORY_HAS_TAGS, TAGS, WITNESS_SLOTS, Arithmetic, FloatWarp
-from warplens.checks.dynamic.floats.tags import Tags, can_hold_floats
+from warplens.checks.dynamic.floats.tags import MEMORY_FLAG, Tags, can_hold_floats
 from warplens.checks.dynamic.undefined_registers import ShadowedRegisters
 from warplens.ir import ops, warp
 from warplens.ir.effects import (
@@ -34,13 +34,12 @@ from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import TRUE, Value, high_word, low_word, number, pair, select
 from warplens.launch.instruments import Instrument, ScratchBytes, call, rare_call
 from warplens.native.records import size_of
-from warplens.program.arch import WARP_SIZE
+from warplens.program.arch import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE
 from warplens.runtime.state import ScratchOwner
 
 _TAGGED_SPACES = (Space.SHARED, Space.LOCAL, Space.GENERIC)
 _MOST_OPERANDS = 3
 _ZERO = number(U32, 0)
-_FLAG = Value(register_leaf(MEMORY_HAS_TAGS), U32)
 
 
 class FloatInstrument(Instrument):
@@ -50,12 +49,13 @@ class FloatInstrument(Instrument):
     scratch_owner = ScratchOwner.FLOATS
     hides_registers = True
 
-    def __init__(self, facts: Callable[[], Facts]) -> None:
+    def __init__(self, facts: Callable[[], Facts], has_tensor_memory: bool) -> None:
         self._facts = facts
+        self.tensor_bytes = 4 * TENSOR_LANES * TENSOR_COLUMNS * has_tensor_memory
 
     def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
         stacks = WARP_SIZE * stack_bytes + memory.SLACK_BYTES
-        return ScratchBytes(shared_bytes + memory.SLACK_BYTES, size_of(FloatWarp) + stacks)
+        return ScratchBytes(self.tensor_bytes + shared_bytes + memory.SLACK_BYTES, size_of(FloatWarp) + stacks)
 
     def apply(self, flow: Flow) -> list[Meaning]:
         analysis = _Analysis(self._facts())
@@ -74,7 +74,7 @@ class _Analysis:
         self.facts = facts
         self.library = LibraryCode(facts)
         self.selections: dict[int, Selection] = {}
-        self.ranges = RangeTests(self.library).results
+        self.ranges = RangeTests(self.library).results | dict(narrowing.conversions(self.library))
         witnesses = dict.fromkeys(each for result in self.ranges.values() for each in result.witnesses)
         self.slots = {each: position % WITNESS_SLOTS for position, each in enumerate(witnesses)}
         self.witnesses: dict[int, list[Witness]] = {}
@@ -88,13 +88,14 @@ class _Analysis:
             writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
             if (
                 len(writes) == 1
-                and index not in self.ranges
+                and (index not in self.ranges or self.ranges[index].is_preset)
                 and (selection := self.library.selection(index, writes[0]))
             ):
                 self.selections[index] = selection
             loads = (each for each in meaning.accesses if not isinstance(each, Store))
             is_source = any(each.access.space in _TAGGED_SPACES for each in loads) or index in self.selections
             is_source = is_source or any(map(products.multiplies_floats, meaning.effects))
+            is_source = is_source or any(map(tensor_memory.is_load, meaning.effects))
             words = float_results(facts.code.instructions[index].form, facts.code.arch).registers
             if is_source or any(word.operations for word in words.values()):
                 sources[index] = facts.usages[index].writes
@@ -135,6 +136,8 @@ class _TaggedInstruction:
                 self._skip_function(result)
             for effect in meaning.effects:
                 self._follow(effect)
+            if any(map(tensor_memory.is_change, meaning.effects)):
+                self._effects += tensor_memory.flag_update()
             written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
             by_products = {
                 r for e in meaning.effects if isinstance(e, Call) and products.multiplies_floats(e) for r in e.in_place
@@ -148,6 +151,10 @@ class _TaggedInstruction:
         if isinstance(effect, Call) and products.multiplies_floats(effect):
             site = self._analysis.site(self._index, Arithmetic.MATRIX)
             self._effects += products.instrumented(effect, site, self._tags)
+            return
+        if isinstance(effect, Call) and (tensor_memory.is_load(effect) or tensor_memory.is_change(effect)):
+            site = self._analysis.site(self._index, Arithmetic.MATRIX)
+            self._effects += tensor_memory.instrumented(effect, site, self._tags)
             return
         self._effects.append(effect)
         match effect:
@@ -193,9 +200,15 @@ class _TaggedInstruction:
         if selection := self._analysis.selections.get(self._index):
             is_selected = (word == selection.bits) & (tags == 0) if selection.bits else TRUE
             tags = select(is_selected, self._result(selection.operation, word, when & is_selected), tags)
-        if result := self._analysis.ranges.get(self._index):
-            tags = self._out_of_range(result, word, when, tags)
-        tags = select(when, tags, self._tags.of(register_leaf(write.register)))
+        old = register_leaf(write.register)
+        kept = self._tags.of(old)
+        if (result := self._analysis.ranges.get(self._index)) and result.register == write.register:
+            if result.is_preset:
+                kept = self._out_of_range(result, Value(old, U32), ~when, kept)
+                self._reads.append(write.register)
+            else:
+                tags = self._out_of_range(result, word, when, tags)
+        tags = select(when, tags, kept)
         tags = warp.first(tags, warp.ACTIVE) if write.register.is_uniform else tags
         is_move = before == len(self._effects) and all(isinstance(each, Write) for each in self._effects)
         is_move = is_move and all(node.op.scope is ops.LaneScope.LANE for node in walk([tags.node]))
@@ -210,8 +223,9 @@ class _TaggedInstruction:
 
     def _out_of_range(self, result: RangeResult, word: Value, when: Value, tags: Value) -> Value:
         """Add the test of a math function's result against its witnesses, and return the tags that it then has."""
+        when &= Value(result.when, BOOL)
         when &= word == result.bits if result.bits else result.field.is_special(word)
-        site = self._analysis.site(self._index, Arithmetic.FUNCTION)
+        site = self._analysis.site(self._index, result.arithmetic)
         slots = [self._analysis.slots[result.witnesses[end]] for end in (0, -1)]
         details = {"operands": [word.node], "results": 1, "tag": ("floats", len(self._effects))}
         test = rare_call(births.on_out_of_range, site, result.field.layout, *slots, when=when, **details)
@@ -238,7 +252,7 @@ class _TaggedInstruction:
 
     def _load(self, access: Access, results: Sequence[Node]) -> None:
         if access.space in _TAGGED_SPACES and not access.synchronizes:
-            when = Value(access.when, BOOL) & (_FLAG != 0)
+            when = Value(access.when, BOOL) & (MEMORY_FLAG != 0)
             place = [access.low, access.high]
             tag = ("floats", len(self._effects))
             tags = rare_call(
@@ -252,12 +266,12 @@ class _TaggedInstruction:
         when = Value(access.when, BOOL) & changes
         has_tags = when & (functools.reduce(Value.__or__, tags) != 0)
         keeps_tags = access.space in _TAGGED_SPACES
-        matters = has_tags | when & (_FLAG != 0) if keeps_tags else has_tags
+        matters = has_tags | when & (MEMORY_FLAG != 0) if keeps_tags else has_tags
         if matters.known != 0:
             rows = [access.low, access.high, *(each.node for both in zip(words, tags, strict=True) for each in both)]
             self._effects.append(rare_call(memory.on_store, access.space, access.size, when=matters, operands=rows))
         if keeps_tags and has_tags.known != 0:  # The rest of this basic block would not see the call set the flag.
-            flag = _FLAG | warp.ballot(warp.ACTIVE & has_tags)
+            flag = MEMORY_FLAG | warp.ballot(warp.ACTIVE & has_tags)
             self._effects.append(Write(MEMORY_HAS_TAGS, flag.node, TRUE.node))
 
     def _atomic(self, atomic: Atomic) -> None:

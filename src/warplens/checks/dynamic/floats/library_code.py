@@ -4,7 +4,9 @@ The slow paths of division and of the roots assemble their results from bits, so
 The math library selects a special constant for an argument that is out of range, which is a birth, unlike a mask's.
 """
 
+import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,13 +14,20 @@ from warplens.analysis.cfg.flow import has_action, transfers
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
-from warplens.checks.dynamic.floats.operations import FloatField, FloatOperand, FloatOperation, compared, float_results
+from warplens.checks.dynamic.floats.operations import (
+    FloatField,
+    FloatOperand,
+    FloatOperation,
+    compared_by,
+    float_results,
+)
 from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, MOST_OPERANDS, Arithmetic
 from warplens.ir import ops
 from warplens.ir.effects import Action, Branch, Write
 from warplens.ir.nodes import Node, constant, walk
 from warplens.ir.types import U32
 from warplens.isa.formats import DOUBLE, SINGLE
+from warplens.isa.steps import Step
 from warplens.program.operands import Register
 
 _FLOAT_ROUTINE = re.compile(r"__cuda_sm\w+?_(?:dbl|d)?(div|rcp|sqrt|rsqrt)_(?![su]\d\d)\w+")
@@ -93,6 +102,48 @@ class LibraryCode:
     def writes(self, index: int) -> list[Write]:
         meaning = self.facts.semantics.get(index)
         return [effect for effect in meaning.effects if isinstance(effect, Write)] if meaning else []
+
+    def literals(self, index: int | None) -> set[int]:
+        writes = () if index is None else self.writes(index)
+        return {node.detail for node in walk(write.value for write in writes) if node.op is ops.CONSTANT}
+
+    def is_step(self, index: int, step: Step) -> bool:
+        return index >= 0 and step.is_made_by(self.facts.code.instructions[index].form)
+
+    @functools.cached_property
+    def _alternatives(self) -> dict[Register, set[frozenset[int]]]:
+        """For each register, the sets of writes of which any may reach the same read."""
+        found = defaultdict[Register, set[frozenset[int]]](set)
+        for reads in self.facts.producers.of.values():
+            for register, sources in reads.items():
+                if len(sources) > 1:
+                    found[register].add(sources)
+        return found
+
+    def is_among_floats(self, index: int, register: Register) -> bool:
+        """Whether what a register holds after an instruction is an alternative to a float that has been computed."""
+        own = self.producers(index, register) | {index}
+        own |= {i for i in range(max(index - _NEAR, 0), index) if any(w.register == register for w in self.writes(i))}
+        others = (each for sources in self._alternatives[register] if sources & own for each in sources)
+        return any(self._computes_float(each, register) for each in others if each >= 0)
+
+    def _computes_float(self, index: int, register: Register) -> bool:
+        """Whether an instruction writes a float from arithmetic or from a selection, or a copy of one."""
+        moves = [w.value.detail for w in self.writes(index) if w.register == register and w.value.op is ops.REGISTER]
+        steps = [index, *(source for each in moves for source in self.producers(index, each))]
+        operations = (self._operation(each) for each in steps)
+        is_computed = any(each and each.result == _SINGLE for each in operations)
+        return is_computed or any(self.is_step(each, Step.FLOAT_SELECT) for each in steps)
+
+    def follows_double_pow(self, index: int) -> bool:
+        recent = range(max(index - _NEAR, 0), index)
+        changes = (each for i in recent if i in self.facts.semantics for each in transfers(self.facts.semantics[i]))
+        return self._has_double_pow and any(isinstance(each, Branch) and each.is_call for each in changes)
+
+    def follows_approximation(self, index: int) -> bool:
+        """Whether a polynomial or an exponential comes shortly before an instruction, on its line."""
+        kinds = [each.arithmetic for each in self._recent_operations(index, 2 * _POLYNOMIAL_STEPS)]
+        return Arithmetic.EXPONENTIAL in kinds or kinds.count(Arithmetic.FUSED) >= _POLYNOMIAL_TERMS
 
     def _copied_from(self, index: int, register: Register, body: range) -> set[tuple[int, Register]]:
         """Return a read of a register, and the reads in `body` whose values have been moved to it."""
@@ -241,13 +292,16 @@ class LibraryCode:
             return self._float_selection(index, value, write.when)
         if value.op is ops.CONSTANT and value.detail in _NANS and self._is_nan_of_function(index, write):
             return Selection(FloatOperation(Arithmetic.FUNCTION, _NANS[value.detail], ()), None)
-        # `pow` and `rcbrt` invert a zero by setting the bits of its exponent, under a guard.
-        if value.op not in (ops.XOR, ops.OR) or value.args[1].op is not ops.CONSTANT or write.when.op is ops.CONSTANT:
+        # `pow` and `rcbrt` invert a zero by setting the bits of its exponent.
+        if value.op not in (ops.XOR, ops.OR) or value.args[1].op is not ops.CONSTANT:
             return None
         if not (field := _INFINITIES.get(value.args[1].detail)):
             return None
-        is_after_comparison = self._is_after_comparison(index, write.when)
-        inverts = is_after_comparison if value.op is ops.XOR else self._has_double_pow and field == _DOUBLE
+        is_guarded = write.when.op is not ops.CONSTANT
+        if field == _DOUBLE:
+            inverts = value.op is ops.XOR or is_guarded and self._has_double_pow
+        else:
+            inverts = value.op is ops.XOR and self._is_after_comparison(index, write.when)
         inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
         return Selection(inversion, None) if inverts else None
 
@@ -286,10 +340,13 @@ class LibraryCode:
         return Selection(FloatOperation(Arithmetic.FUNCTION, field, tuple(operands)), bits)
 
     def _is_logarithm(self, index: int, value: Node, may_scale: bool = True) -> bool:
-        """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps by one step with a constant."""
+        """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps negated or scaled."""
         registers = (node.detail for node in walk([value]) if node.op is ops.REGISTER)
         for source in (source for register in registers for source in self.producers(index, register)):
             if not (operation := self._operation(source)):
+                negated = self.writes(source) if may_scale and self.is_step(source, Step.FLOAT_ADD) else ()
+                if any(self._is_logarithm(source, each.value, may_scale=False) for each in negated):
+                    return True
                 continue
             if operation.arithmetic is Arithmetic.FUSED and self._has_constant_infinity(source, operation):
                 return True
@@ -308,7 +365,7 @@ class LibraryCode:
         sources = self.producers(index, predicates[0]) if len(predicates) == 1 else ()
         if len(sources) != 1 or not 0 <= (source := min(sources)) < index:
             return []
-        operands = compared(self._values_behind(index, predicates[0])[0])
+        operands = list(compared_by(self.facts.code.instructions[source].form, self.facts.code.arch))
         registers = sum({BIT[each.register] for each in operands if each.register})
         is_kept = not any(usage.writes & registers for usage in self.facts.usages[source:index])
         return operands if is_kept else []
@@ -322,8 +379,12 @@ class LibraryCode:
 
     def _recent_terms(self, index: int) -> list[FloatOperation]:
         """Return the multiply-adds that come shortly before an instruction, on its line."""
+        recent = self._recent_operations(index, _POLYNOMIAL_STEPS)
+        return [each for each in recent if each.arithmetic is Arithmetic.FUSED]
+
+    def _recent_operations(self, index: int, steps: int) -> list[FloatOperation]:
+        """Return the float operations among the last `steps` instructions before one that are on its line."""
         instructions = self.facts.code.instructions
         earlier = range(index - 1, max(index - _FURTHEST, -1), -1)
         same_line = [each for each in earlier if instructions[each].frames == instructions[index].frames]
-        recent = map(self._operation, same_line[:_POLYNOMIAL_STEPS])
-        return [each for each in recent if each and each.arithmetic is Arithmetic.FUSED]
+        return [each for each in map(self._operation, same_line[:steps]) if each]

@@ -32,19 +32,25 @@ def _clear(address: int, size: int) -> None:
 
 
 @native
+def may_have_tags(warp: Warp) -> int:
+    """Whether the memory that a warp can reach may have any tags."""
+    return peek(warp.address + _FLAG, 4)
+
+
+@native
 def start_block(state: FloatState, block: Block) -> None:
     """Give a new block's warps their state, and clear any tags that the slot's last block left in memory."""
     for number in bits(block.alive):
         warp = Warp.at(block.warps[number])
         float_warp(warp).state = state
-        if peek(warp.address + _FLAG, 4):
+        if may_have_tags(warp):
             poke(warp.address + _FLAG, 4, 0)
             _clear(float_warp(warp).stack_tags.address, WARP_SIZE * (STACK_TOP - warp.stack_limit))
-            _clear(block.scratch[ScratchOwner.FLOATS], 0 if number else warp.shared_limit)
+            _clear(block.scratch[ScratchOwner.FLOATS], 0 if number else state.tensor_bytes + warp.shared_limit)
 
 
 @native
-def _flag_cluster(warp: Warp) -> None:
+def flag_cluster(warp: Warp) -> None:
     """Tell every warp that can reach this warp's shared memory that the memory has tags."""
     launch = warp.worker.launch
     for rank in range(launch.cluster_blocks):
@@ -64,7 +70,7 @@ def tags_at(warp: Warp, lane: int, space: int, address: int) -> int:
     block = (
         warp.block if host == warp.shared + offset else peer(warp.block, (address & ALL_LANES) >> NARROW_WINDOW_BITS)
     )
-    return block.scratch[ScratchOwner.FLOATS] + offset
+    return block.scratch[ScratchOwner.FLOATS] + float_warp(warp).state.tensor_bytes + offset
 
 
 @native
@@ -122,7 +128,7 @@ def on_store(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
             store_word(warp, pc, lane, space, address + 4 * i, size, rows[(2 + 2 * i) * WARP_SIZE + lane], tags)
             any_kept |= tags if window_of(address) == Window.SHARED or window_of(address) == Window.LOCAL else 0
     if any_kept:
-        _flag_cluster(warp)
+        flag_cluster(warp)
     return False
 
 
@@ -166,5 +172,5 @@ def on_unit_access(state: FloatState, warp: Warp, pc: int, lanes: int, space: in
             for lane in bits(lanes):
                 state.chunks[state.chunk_count + lane] = worker.high[lane] << 32 | worker.low[lane]
             state.chunk_count += popcount(lanes)
-    elif peek(warp.address + _FLAG, 4):
+    elif may_have_tags(warp):
         follow_copy(state, warp, pc, lanes, space, size, use)

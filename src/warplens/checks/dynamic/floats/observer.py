@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warplens.checks.dynamic.floats import memory, reductions
+from warplens.checks.dynamic.floats import memory, reductions, tensor_memory
 from warplens.checks.dynamic.floats.findings import findings_in
 from warplens.checks.dynamic.floats.instrument import FloatInstrument
 from warplens.checks.dynamic.floats.state import MOST_TAGS, MOST_THREADS, Birth, FloatState
@@ -25,22 +25,23 @@ _BIRTHS_BYTES = (MOST_TAGS + 1) * MOST_THREADS * size_of(Birth)
 class FloatChecker(Observer):
     """Watches the floats of one run. Each worker has a state of its own, of which only the pages in use take memory."""
 
-    events = Events(
-        on_unit_access=reductions.on_unit_access,
-        before_unit_store=reductions.before_unit_store,
-        on_block_start=memory.start_block,
-    )
-
     def __init__(self, launch: Launch, instrument: FloatInstrument) -> None:
         self._launch = launch
         self.selection = Selection(launch)
         self.instrument = self._instrument = instrument
+        self.events = Events(
+            on_unit_access=reductions.on_unit_access,
+            before_unit_store=reductions.before_unit_store,
+            on_tensor_tile=tensor_memory.on_tile if instrument.tensor_bytes else None,
+            on_block_start=memory.start_block,
+        )
         self._memories: list[np.ndarray] = []
 
     def attach(self, worker: int) -> int:
         self._memories.append(np.frombuffer(reserved(_STATE_BYTES + _BIRTHS_BYTES, "to follow NaNs"), np.uint8))
         state = FloatState.at(array_at(self._memories[-1]))
         state.births = array_at(self._memories[-1][_STATE_BYTES:])
+        state.tensor_bytes = self._instrument.tensor_bytes
         return state.address
 
     @property
@@ -58,12 +59,6 @@ class FloatChecker(Observer):
     def step_counter(self, selection: Selection) -> Observer:
         """Return an observer for a run that records the steps of `selection`, so that a birth knows its own step."""
         return _StepCounter(self, selection)
-
-    def blind_spots(self) -> list[str]:
-        uses_tensor_memory = self._launch.executable.needs.uses_tensor_memory
-        return [
-            "a NaN or an infinity that is born in tensor memory, or passes through it, is not found"
-        ] * uses_tensor_memory
 
     def findings(self, name: str, place: Callable[[int], str]) -> list[Finding]:
         """Return the findings so far of a run on one thread. `place` describes an address."""

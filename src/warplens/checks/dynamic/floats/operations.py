@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from warplens.checks.dynamic.floats.state import BYTES_SHIFT, IS_NEGATED, IS_ORDINARY, TOP_BYTE_SHIFT, Arithmetic
 from warplens.ir import ops
-from warplens.ir.effects import Atomic, Semantics, Write
+from warplens.ir.effects import Atomic, Effect, Semantics, Write
 from warplens.ir.functions import is_call
 from warplens.ir.nodes import Node, constant, walk
 from warplens.ir.reading import readable_expressions
@@ -18,6 +18,7 @@ from warplens.ir.values import Value, high_word
 from warplens.isa import lift
 from warplens.isa.formats import DOUBLE, HALF, SINGLE, TF32, FloatFormat, odd_sum
 from warplens.isa.special_functions import approximate
+from warplens.isa.steps import Step
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
 from warplens.program.module import Code
@@ -119,15 +120,20 @@ class FloatResults(NamedTuple):
     updates: tuple[FloatOperation, ...]
 
 
+def _readable_effects(form: Form, arch: Arch) -> tuple[Effect, ...]:
+    with readable_expressions():
+        meaning = lift(Instruction(0, "", form), arch)
+    return meaning.effects if isinstance(meaning, Semantics) else ()
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def float_results(form: Form, arch: Arch) -> FloatResults:
     """Describe the float arithmetic of an instruction that is modelled."""
-    with readable_expressions():
-        meaning = lift(Instruction(0, "", form), arch)
-    effects = meaning.effects if isinstance(meaning, Semantics) else ()
+    effects = _readable_effects(form, arch)
     words = {e.register: FloatWord(e.value, tuple(_operations(e.value))) for e in effects if isinstance(e, Write)}
     update = next((effect.update for effect in effects if isinstance(effect, Atomic)), None)
-    has_any = any(word.operations or _only_sets_sign(word.value) for word in words.values())
+    is_sum = Step.FLOAT_ADD.is_made_by(form)  # A sum with zero only flushes a subnormal, and reads as a move.
+    has_any = is_sum or any(word.operations or _only_sets_sign(word.value) for word in words.values())
     return FloatResults(words if has_any else {}, tuple(_operations(update)) if update else ())
 
 
@@ -229,8 +235,9 @@ def _in_bits(bits: Node, format: FloatFormat, position: int) -> Iterator[FloatOp
         yield FloatOperand(word.node, FloatField.at(format, 0 if format is DOUBLE else position))
 
 
-def compared(test: Node) -> list[FloatOperand]:
-    """Return the operands of a test that only compares two floats, and nothing for any other test."""
-    if test.op is ops.XOR and test.args[1].op is ops.CONSTANT:
-        return compared(test.args[0])
-    return [each for arg in test.args for each in _operands(arg)] if test.op is ops.FCMP else []
+@functools.lru_cache(maxsize=1 << 12)
+def compared_by(form: Form, arch: Arch) -> tuple[FloatOperand, ...]:
+    """Return the operands of an instruction that compares two floats, and nothing for any other."""
+    nodes = walk(effect.value for effect in _readable_effects(form, arch) if isinstance(effect, Write))
+    test = next((node for node in nodes if node.op is ops.FCMP), None)
+    return tuple(each for arg in (test.args if test else ()) for each in _operands(arg))

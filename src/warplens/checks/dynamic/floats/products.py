@@ -45,7 +45,7 @@ from warplens.runtime.units.warpgroup import ProductForm
 
 _FIRST_TAGS = register_offset(Register("R", 0).hidden(TAGS))
 _TAGS_STRIDE = register_offset(Register("R", 1).hidden(TAGS)) - _FIRST_TAGS
-_ANY_LINE = FACTOR_LINES - 1
+ANY_LINE = FACTOR_LINES - 1
 _FORMATS = {**FLOATS, "TF32": SINGLE, "F32": SINGLE, "F64": DOUBLE}
 
 
@@ -61,7 +61,7 @@ def _element(layout: int, position: int) -> int:
 
 
 @native
-def _note_factors(state: FloatState, line: int, word: int, tags: int, layout: int) -> None:
+def note_factors(state: FloatState, line: int, word: int, tags: int, layout: int) -> None:
     """Keep a word's infinity or NaN for a line. One with a tag goes before any other."""
     for position in range(_elements_in(layout)):
         factor = reading(word, tags, _element(layout, position))
@@ -81,14 +81,29 @@ def _note_rows(warp: Warp, first: int, count: int, layout: int, line: int) -> No
     for i in range(count):
         for lane in range(WARP_SIZE):
             at = (first + 2 * i) * WARP_SIZE + lane
-            own = line if line == _ANY_LINE else line + lane // 4 + (0 if line else i % 2 * 8)
-            _note_factors(float_warp(warp).state, own, rows[at], rows[at + WARP_SIZE], layout)
+            own = line if line == ANY_LINE else line + lane // 4 + (0 if line else i % 2 * 8)
+            note_factors(float_warp(warp).state, own, rows[at], rows[at + WARP_SIZE], layout)
 
 
 @native
-def _forget_factors(state: FloatState) -> None:
+def forget_factors(state: FloatState) -> None:
     for i in range(2 * FACTOR_LINES):
         state.factors[i] = 0
+
+
+@native
+@noinline
+def tags_of_sum(
+    warp: Warp, pc: int, lane: int, site: int, row: int, column: int, word: int, addend: int, layout: int
+) -> int:
+    """Return the tags for a word with one of the sums, given the reading of its `addend`."""
+    state = float_warp(warp).state
+    state.operands[0] = addend
+    for kind in range(2):  # A reading's tag is in its top bits, so the maximum has one if any has.
+        in_lines = max(state.factors[2 * row + kind], state.factors[2 * (PRODUCT_ROWS + column) + kind])
+        state.operands[1 + kind] = max(in_lines, state.factors[2 * ANY_LINE + kind])
+    state.operands[MOST_OPERANDS - 1] = 0
+    return births.tags_of_result(warp, pc, lane, site, word, layout)
 
 
 @native
@@ -97,19 +112,14 @@ def _tags_of_sums(
     warp: Warp, pc: int, lane: int, site: int, index: int, word: int, addend: int, tags: int, layout: int
 ) -> int:
     """Return the tags for a lane's word number `index` of the results, given the word that was added and its `tags`."""
-    state = float_warp(warp).state
     count = _elements_in(layout)
     found = 0
     for position in range(count):
         element = index * count + count - 1 - position
         row = lane // 4 + element % 4 // 2 * 8
-        column = PRODUCT_ROWS + element // 4 * 8 + lane % 4 * 2 + element % 2
-        state.operands[0] = reading(addend, tags, _element(layout, position))
-        for kind in range(2):  # A reading's tag is in its top bits, so the maximum has one if any has.
-            in_lines = max(state.factors[2 * row + kind], state.factors[2 * column + kind])
-            state.operands[1 + kind] = max(in_lines, state.factors[2 * _ANY_LINE + kind])
-        state.operands[MOST_OPERANDS - 1] = 0
-        found |= births.tags_of_result(warp, pc, lane, site, word, _element(layout, position))
+        column = element // 4 * 8 + lane % 4 * 2 + element % 2
+        own = _element(layout, position)
+        found |= tags_of_sum(warp, pc, lane, site, row, column, word, reading(addend, tags, own), own)
     return found
 
 
@@ -134,9 +144,9 @@ def on_special_sums(
     Unless the product `is_placed`, its fragments have another layout than the usual one.
     """
     rows = warp.worker.operands
-    _forget_factors(float_warp(warp).state)
-    _note_rows(warp, 3 * sums, lefts, left, 0 if is_placed else _ANY_LINE)
-    _note_rows(warp, 3 * sums + 2 * lefts, rights, right, PRODUCT_ROWS if is_placed else _ANY_LINE)
+    forget_factors(float_warp(warp).state)
+    _note_rows(warp, 3 * sums, lefts, left, 0 if is_placed else ANY_LINE)
+    _note_rows(warp, 3 * sums + 2 * lefts, rights, right, PRODUCT_ROWS if is_placed else ANY_LINE)
     for i in range(sums):
         for lane in bits(lanes):
             at = 3 * i * WARP_SIZE + lane
@@ -159,7 +169,7 @@ def before_warpgroup(warp: Warp, pc: int, lanes: int, form: int, addend: int, co
 
 
 @native
-def _has_special(address: int, count: int, infinities: int) -> int:
+def has_special(address: int, count: int, infinities: int) -> int:
     """Whether any of `count` registers has a special float. `infinities` is a word that is full of them."""
     low = infinities & 0xFFFF
     high = infinities - low
@@ -182,7 +192,7 @@ def _note_chunk(warp: Warp, address: int, first: int, position: int, is_transpos
     size = 2 if is_transposed else 4
     for i in range(bulk.CHUNK // size if host and tags else 0):
         line = first + (i if is_transposed else position)
-        _note_factors(state, line, bulk.read(host + size * i, size), bulk.read(tags + size * i, size), layout)
+        note_factors(state, line, bulk.read(host + size * i, size), bulk.read(tags + size * i, size), layout)
 
 
 @native
@@ -222,9 +232,9 @@ def after_warpgroup(
     `addend` is the number of the first register that was added, counted from 1, or zero if none of them has tags.
     """
     state = float_warp(warp).state
-    is_special = _has_special(warp.registers.address + result * VECTOR_BYTES, count, infinities)
+    is_special = has_special(warp.registers.address + result * VECTOR_BYTES, count, infinities)
     if is_special:
-        _forget_factors(state)
+        forget_factors(state)
         _note_rows(warp, 0, lefts, left, 0)
         _note_chunks(warp, form, left, right)
     for i in range(count):
@@ -275,7 +285,7 @@ def multiplies_floats(effect: object) -> bool:
     return isinstance(effect, Call) and bool(_shape_of(effect.routine) or _of_warpgroup(effect))
 
 
-def _layout(format: FloatFormat | None) -> int:
+def layout_of(format: FloatFormat | None) -> int:
     return FloatField(format).layout if format and format.has_nan else 0
 
 
@@ -306,7 +316,7 @@ def instrumented(product: Call, site: int, tags: Tags) -> Iterator[Call]:
         rows += [result, *_with_tags([addend], tags)]
         for field in FloatField.all_in_word(shape.total):
             is_special |= field.is_special(Value(result, U32))
-    sizes = _layout(shape.total), len(results), _layout(shape.left), len(lefts), _layout(shape.right), len(rights)
+    sizes = layout_of(shape.total), len(results), layout_of(shape.left), len(lefts), layout_of(shape.right), len(rights)
     rows += _with_tags([*lefts, *rights], tags)
     is_placed = isinstance(product.routine, Routine) and product.routine.body is products.product  # Not on Volta.
     following = rare_call(
@@ -325,7 +335,7 @@ def _in_warpgroup(product: Call, shape: _Shape, site: int, tags: Tags) -> Iterat
     # A sparse product has rows for A even if that is in shared memory, and they are then constant.
     lefts = [node for node in product.operands[: OperandRow.B] if node.op is not ops.CONSTANT]
     infinities = sum(field.infinity for field in FloatField.all_in_word(shape.total))
-    layouts = _layout(shape.total), infinities, _layout(shape.left), len(lefts), _layout(shape.right)
+    layouts = layout_of(shape.total), infinities, layout_of(shape.left), len(lefts), layout_of(shape.right)
     registers = result, addend.known + 1 if has_tags else 0, count
     yield call(before_warpgroup, form, addend, count, when=when)
     yield product

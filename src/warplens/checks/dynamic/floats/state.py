@@ -12,7 +12,7 @@ from warplens.runtime.state import ScratchOwner, Warp
 TAGS = 4
 """The number of the hidden copy of a register that holds its tags."""
 MEMORY_HAS_TAGS = Register("B", 0).hidden(TAGS)
-"""A flag in each warp. Until it is set, the shared and local memory that the warp can reach has no tags."""
+"""A flag in each warp. Until it is set, the shared, local and tensor memory that the warp can reach has no tags."""
 MOST_TAGS = 255
 MOST_OPERANDS = 4
 MOST_THREADS = 1024
@@ -24,6 +24,8 @@ FACTOR_LINES = PRODUCT_ROWS + 256 + 1
 """A product's rows of A, then its columns of B, and last a line for the factors whose place is not known."""
 SPECIAL_BYTE = 0x7C
 """These bits are set in the top byte of a special float, whatever its format is."""
+TOP_BYTES = 4
+"""The number of such bytes, apart from their signs."""
 
 # A *layout* says where a float lies in a word, and how to read it. Its low 12 bits are the top bits of an infinity.
 INFINITY_MASK = 0xFFF
@@ -107,6 +109,9 @@ class FloatState(Record):
     `factors` has an infinity and a NaN for each of a product's lines. `sources` has the host addresses that a bulk
     copy has read. Bulk reductions have `reduced` so many chunks, of which `replaced` has the latest as they were, and
     the `pc` of the last `reduction` counts from 1.
+
+    A block's scratch space has `tensor_bytes` for the tags of tensor memory, and then those of shared memory. An
+    instruction of the tensor unit has a `site`. Of its first `chunks_sorted`, `read_tags` has a tag for each top byte.
     """
 
     steps: int
@@ -117,6 +122,10 @@ class FloatState(Record):
     chunk_count: int
     reduction: int
     reduced: int
+    tensor_bytes: int
+    site: int
+    chunks_sorted: int
+    read_tags: Annotated[Array[int], TOP_BYTES]
     keys: Annotated[Array[int], MOST_TAGS + 1]
     latest: Annotated[Array[int], MOST_TAGS + 1]
     escapes: Annotated[Array[Escape], MOST_TAGS + 1]

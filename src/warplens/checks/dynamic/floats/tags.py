@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from warplens.checks.dynamic.floats.state import SPECIAL_BYTE, TAGS
+from warplens.checks.dynamic.floats.state import MEMORY_HAS_TAGS, SPECIAL_BYTE, TAGS
 from warplens.ir import ops
 from warplens.ir.nodes import Node, register_leaf, walk
 from warplens.ir.rules import make
@@ -10,6 +10,7 @@ from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, apply, high_word, low_word, number, packed_maximum, pair, select
 from warplens.program.operands import Register
 
+MEMORY_FLAG = Value(register_leaf(MEMORY_HAS_TAGS), U32)
 _KEEPING = frozenset({ops.BITCAST, ops.FNEG, ops.FABS})
 _MOVING = frozenset({ops.ZEXT, ops.TRUNC, ops.PACK, ops.HIGH, ops.PERMUTE})
 _MERGING = frozenset({ops.AND, ops.OR, ops.XOR, ops.ADD})
