@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import DATA, cuda, need_compiler
+from support import DATA, cuda, need_compiler, need_host_compiler
 
 import warplens
 from warplens.program.arch import Arch
@@ -131,6 +131,7 @@ REAL = {
 
 @pytest.mark.parametrize("case", REAL)
 def test_what_nvcc_builds(case):
+    need_host_compiler()
     headers, value = REAL[case]
     text = "".join(f"#include {header}\n" for header in headers.split())
     module = warplens.loads(f"{text}__global__ void k(int* p) {{ *p = {value}; }}")
@@ -149,6 +150,7 @@ def test_nvrtc_serves_a_machine_with_no_compiler(monkeypatch):
 
 
 def test_the_wheel_s_nvcc_serves_a_machine_with_no_toolkit(monkeypatch):
+    need_host_compiler()
     monkeypatch.setenv("PATH", str(pathlib.Path(shutil.which("g++")).parent))
     monkeypatch.setattr(os, "get_exec_path", lambda environment=None: [])
     monkeypatch.delenv("CUDA_HOME", raising=False)
@@ -206,3 +208,19 @@ def test_a_header_beside_the_source_is_found_in_angle_brackets_too(tmp_path):
     (tmp_path / "k.cu").write_text("#include <n.h>\n__global__ void k(int* p) { *p = N; }")
     warplens.load(tmp_path / "k.cu")["k"](1, 1, [out := np.zeros(1, np.int32)])
     assert out == [2]
+
+
+def test_a_debug_build_leaves_no_option_behind_in_nvrtc(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
+    text = "struct Large { int words[8000]; }; __global__ void k(int* p, Large large) { *p = large.words[7999]; }"
+    warplens.loads(text, "sm_120", compiler="nvrtc", options=["-G"])
+    large = np.arange(8000, dtype=np.int32).view([("words", np.int32, 8000)])[0]
+    warplens.loads(text, "sm_120", compiler="nvrtc")["k"](1, 1, [out := np.zeros(1, np.int32), large])
+    assert out == [7999]
+
+
+def test_nvrtc_has_the_names_that_nvcc_declares_and_knows_where_the_source_is(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k(float* p) { *p = fmaxf(-INFINITY, INT_MIN + uint8_t(0)); }")
+    kernel = warplens.load(tmp_path / "k.cu", compiler="nvrtc")["k"]
+    kernel(1, 1, [out := np.zeros(1, np.float32)])
+    assert out == [-(2**31)] and kernel.internal.info.code.instructions[0].source.file == str(tmp_path / "k.cu")

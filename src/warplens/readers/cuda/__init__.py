@@ -123,6 +123,8 @@ def _compile(compiler: Compiler, job: Job) -> tuple[Compiler, Output]:
     try:
         return compiler, compiler.compile(job)
     except InputError as rejection:
+        if compiler.remark:
+            raise InputError(f"{rejection}\nwarplens used NVRTC, which accepts fewer files{compiler.remark}") from None
         if compiler.name != "nvcc" or job.build.compiler != "auto":
             raise
         reason = re.search(r"^.*\b(?:error|fatal)\b.*", str(rejection).partition("\n")[2], re.MULTILINE)

@@ -6,9 +6,9 @@ _MATH_MACROS |= {"M_PI_4": "0.78539816339744830962", "M_1_PI": "0.31830988618379
 _MATH_MACROS |= {"M_2_PI": "0.63661977236758134308", "M_2_SQRTPI": "1.12837916709551257390"}
 _MATH_MACROS |= {"M_SQRT2": "1.41421356237309504880", "M_SQRT1_2": "0.70710678118654752440"}
 _MATH_MACROS |= {"M_LN2": "0.69314718055994530942", "M_LN10": "2.30258509299404568402"}
-_MATH_MACROS |= {"M_LOG2E": "1.4426950408889634074", "INFINITY": "__builtin_huge_valf()"}
-_MATH_MACROS |= {"NAN": "__int_as_float(0x7fc00000)"}
-_MATH_MACROS |= {"HUGE_VALF": "__builtin_huge_valf()", "HUGE_VAL": "__builtin_huge_val()"}
+_MATH_MACROS |= {"M_LOG2E": "1.4426950408889634074"}
+_MATH_MACROS |= {"INFINITY": "__builtin_bit_cast(float, 0x7f800000)", "NAN": "__builtin_bit_cast(float, 0x7fc00000)"}
+_MATH_MACROS |= {"HUGE_VALF": "INFINITY", "HUGE_VAL": "((double)INFINITY)"}
 _MATH_NAMES = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fma fmax fmin
 fmod hypot isfinite isinf isnan log log10 log1p log2 pow rint round signbit sin sinh sqrt tan tanh trunc min max"""
 
@@ -30,7 +30,7 @@ _BODIES = {
     "stdio.h cstdio": _SIZES + _in_std(["printf"]),
     "stddef.h cstddef string.h cstring": _SIZES,
     "stdlib.h cstdlib sys/types.h iostream vector string": "#include <stdint.h>\ntypedef unsigned uint;\n",
-    "cuda_runtime.h cuda_runtime_api.h": "#include <stdlib.h>\n#include <math.h>\n",
+    "cuda_runtime.h cuda_runtime_api.h": "#include <stdlib.h>\n#include <math.h>\n#include <limits.h>\n",
     "cub/cub.cuh": "".join(
         f"#include <cub/{level}/{level}_{name}.cuh>\n"
         for level, names in (("warp", "load reduce scan store"), ("block", "load radix_sort reduce scan store"))

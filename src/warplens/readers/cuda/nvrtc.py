@@ -1,15 +1,17 @@
 """Compile with NVRTC, which needs no other compiler but takes only device code."""
 
-import ctypes
+import marshal
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from warplens.errors import InputError
 from warplens.readers import limits
-from warplens.readers.cuda import host_code
+from warplens.readers.binary import ptx
+from warplens.readers.cuda import host_code, nvrtc_process
 from warplens.readers.cuda.build import Job, Output
 from warplens.readers.cuda.host_headers import HEADERS
 from warplens.readers.text import decode, plain_source
@@ -19,6 +21,8 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:["<]([^">\n]+)[">]|\w)', r
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error", re.MULTILINE)
 _NAME_MAP = "__nv_name_map"
 _MAX_ATTEMPTS = 12
+_IMPLICIT_HEADERS = "--pre-include=cuda_runtime.h"
+"""nvcc includes this in every file, which gives it `INFINITY`, `INT_MAX` and `uint32_t`."""
 
 
 class _Attempt(NamedTuple):
@@ -38,16 +42,20 @@ def compile_source(library: Path, job: Job) -> Output:
     options = [*job.flags, "-default-device", *(f"-I{folder}" for folder in folders), *job.build.macro_flags]
     paths = _own_headers(job.text, job.build.folders)
     files = {name: plain_source(decode(path.read_bytes())) for name, path in (paths or {}).items()}
-    sources = {os.path.abspath(name): text for name, text in (files | {job.name: job.text}).items()}
-    files[job.name] = job.preamble + job.text
-    attempt = _without_host_code(library, job, files, options)
+    # NVRTC takes a bare name to be in the working directory.
+    main = ptx.writable(os.path.abspath(job.build.folder / job.name)) if job.build.folder else job.name
+    sources = {os.path.abspath(name): text for name, text in (files | {main: job.text}).items()}
+    files[main] = job.preamble + job.text
+    attempt = _without_host_code(library, job, main, files, options)
     headers = None if paths is None else list(paths.values())
     return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, sources, attempt.log)
 
 
-def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
-    """Compile without the code that is clearly the host's, then retry without any other host code that is rejected."""
-    name = job.name
+def _without_host_code(library: Path, job: Job, name: str, files: Mapping[str, str], options: list[str]) -> _Attempt:
+    """Compile without the code that is clearly the host's, then retry without any other host code that is rejected.
+
+    `name` is the main one of the `files`.
+    """
     templates = job.build.templates
     guesses = [guess for guess in host_code.launched_templates(files[name]) if guess not in templates]
     files = {file: host_code.without_host_functions(text) for file, text in files.items()}
@@ -59,7 +67,10 @@ def _without_host_code(library: Path, job: Job, files: Mapping[str, str], option
             if ".entry" in attempt.ptx or not logs:
                 return attempt
             break
-        logs.append(attempt.log.strip())
+        if " is undefined" in attempt.log and _IMPLICIT_HEADERS not in options:
+            options = [*options, _IMPLICIT_HEADERS]
+            continue
+        logs.append(attempt.log.strip().replace(name, job.name))
         errors = _ERROR.findall(attempt.log)
         trimmed = {
             file: host_code.without_lines(text, [int(line) for at, line in errors if at == file])
@@ -72,7 +83,7 @@ def _without_host_code(library: Path, job: Job, files: Mapping[str, str], option
             guesses = usable
         else:
             break
-    raise InputError(f"{name} does not compile:\n{logs[0]}")
+    raise InputError(f"{job.name} does not compile:\n{logs[0]}")
 
 
 def _own_headers(text: str, folders: tuple[Path, ...]) -> dict[str, Path] | None:
@@ -95,43 +106,16 @@ def _own_headers(text: str, folders: tuple[Path, ...]) -> dict[str, Path] | None
     return paths if len({path.resolve() for path in paths.values()}) == len(paths) else None
 
 
-def _strings(texts: Iterable[str]) -> "ctypes.Array[ctypes.c_char_p]":
-    encoded = [text.encode(errors="replace") for text in texts]
-    return (ctypes.c_char_p * len(encoded))(*encoded)
-
-
 def _call(
     path: Path, name: str, text: str, headers: Mapping[str, str], options: Sequence[str], expressions: Sequence[str]
 ) -> _Attempt:
-    """Run NVRTC once."""
-    library = tools.open_library(path)
-    program = ctypes.c_void_p()
-    main = _strings([text, name])
-    library.nvrtcCreateProgram(
-        ctypes.byref(program), main[0], main[1], len(headers), _strings(headers.values()), _strings(headers)
-    )
-
-    def fetch(product: str) -> bytes:
-        size = ctypes.c_size_t()
-        library[f"nvrtcGet{product}Size"](program, ctypes.byref(size))
-        output = ctypes.create_string_buffer(size.value + 1)
-        library[f"nvrtcGet{product}"](program, output)
-        return output.raw[: size.value]
-
-    def text_of(product: str) -> str:
-        return fetch(product).rstrip(b"\0").decode(errors="replace")
-
-    def lowered(expression: bytes | None) -> str:
-        mangled = ctypes.c_char_p()
-        library.nvrtcGetLoweredName(program, expression, ctypes.byref(mangled))
-        return (mangled.value or b"").decode()
-
-    try:
-        for expression in _strings(expressions):
-            library.nvrtcAddNameExpression(program, expression)
-        if library.nvrtcCompileProgram(program, len(options), _strings(options)):
-            return _Attempt(b"", "", text_of("ProgramLog"), {})
-        names = dict(zip(expressions, map(lowered, _strings(expressions)), strict=True))
-        return _Attempt(fetch("CUBIN"), text_of("PTX"), text_of("ProgramLog"), names)
-    finally:
-        library.nvrtcDestroyProgram(ctypes.byref(program))
+    """Run NVRTC once, in a process of its own."""
+    libraries = [str(each) for each in (*path.parent.glob("libnvrtc-builtins.so.*"), path)]
+    with tools.scratch_folder() as scratch:
+        request, result = scratch / "request", scratch / "result"
+        request.write_bytes(marshal.dumps((libraries, name, text, dict(headers), list(options), list(expressions))))
+        done = tools.run([sys.executable, "-IS", nvrtc_process.__file__, str(request), str(result)], scratch)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"NVRTC failed on {name}: {cause or f'its status was {done.returncode}'}")
+        return _Attempt(*marshal.loads(result.read_bytes()))

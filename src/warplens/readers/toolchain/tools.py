@@ -173,9 +173,6 @@ def library(name: str, arch: Arch) -> Path:
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     try:
-        if "nvrtc" in path.name:
-            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
-                ctypes.CDLL(str(builtins))
         return ctypes.CDLL(str(path))
     except OSError as error:
         raise InputError(f"can't load {path}: {error}") from None
