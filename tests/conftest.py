@@ -1,7 +1,9 @@
 import os
 
 import pytest
-from support import TOOLKIT
+from support import TOOLKIT, need_host_compiler
+
+import warplens
 
 pytest_plugins = ["sweeps"]
 
@@ -15,6 +17,20 @@ def _without_skip(report, config):
         report.outcome = "failed"
         report.longrepr = f"skipped: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test is skipped if warplens says that its source needs nvcc, and so a host compiler, which is missing."""
+    try:
+        return (yield)
+    except warplens.InputError as error:
+        if "such as g++" in str(error):
+            need_host_compiler()
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, need_host_compiler
 
 README = ROOT / "README.md"
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
@@ -21,6 +21,8 @@ COMMANDS = [
 
 @pytest.mark.parametrize(("line", "output"), COMMANDS, ids=[line[:60] for line, _ in COMMANDS])
 def test_output_is_as_shown(line, output):
+    if "nvcc " in line:
+        need_host_compiler()
     path = f"{pathlib.Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "COLUMNS": "120"}
     done = subprocess.run(line, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)

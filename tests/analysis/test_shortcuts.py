@@ -1,7 +1,7 @@
 """The shortcuts that keep large kernels quick give the answers of the full analyses."""
 
 import pytest
-from support import GOLDEN, listing
+from support import GOLDEN, listing, need_compiler
 
 import warplens
 from warplens.analysis.reading.idioms import idioms
@@ -9,6 +9,7 @@ from warplens.analysis.reading.idioms import idioms
 
 @pytest.mark.parametrize("arch", ["sm_52", "sm_90a"])
 def test_the_integer_slice_has_every_idiom_and_constant(arch):
+    need_compiler(arch)
     kinds, sizes = set(), [0, 0]
     for path in [GOLDEN / "cubin" / arch / f"{name}.cubin" for name in ("apps_float", "integer_64")]:
         for kernel in warplens.load(path).values():

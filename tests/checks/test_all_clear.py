@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import DATA, ROOT, command, cuda, listing, need_module, nvcc
+from support import DATA, ROOT, command, cuda, listing, need_host_compiler, need_module, nvcc
 
 import warplens
 from warplens.views.debugger_commands import Commands
@@ -107,6 +107,7 @@ print("finished")"""
 @pytest.mark.parametrize("number", REQUESTS_TO_END)
 def test_temporary_files_go_on_interruption(tmp_path, number):
     """The compiler waits for a header that is a pipe."""
+    need_host_compiler()
     os.mkfifo(tmp_path / "never.h")
     (tmp_path / "k.cu").write_text('#include "never.h"')
     (scratch := tmp_path / "scratch").mkdir()

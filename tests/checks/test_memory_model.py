@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import DATA, command, cuda, nvcc
+from support import DATA, command, cuda, need_host_compiler, nvcc
 
 import warplens
 
@@ -116,6 +116,7 @@ MOVES = {
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize(("qualifier", "expected"), [("", 1), ("volatile", 0)])
 def test_a_carry_that_the_compiler_moved(move, qualifier, expected):
+    need_host_compiler()
     found = cuda(CARRIES.format(qualifier, MOVES[move]), arch="sm_120").check()
     assert [finding.kind for finding in found] == ["lost-carry"] * expected
     assert all("`asm volatile`" in finding.remedy for finding in found)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import DATA
+from support import DATA, need_module
 
 from harness import RECORDED
 from harness.clock import described, predicted, recorded_calls
@@ -175,6 +175,7 @@ def test_every_call_that_a_stand_in_serves_has_a_time(execute, tmp_path):
 
 
 def test_pytest_has_the_same_options(tmp_path):
+    need_module("cuda")
     (tmp_path / "test_timed.py").write_text(TIMED_TEST)
     options = [
         "--warplens",
@@ -206,5 +207,6 @@ def test_bad_options(execute, tmp_path, options, message):
 
 def test_the_loops_of_do_bench_are_shortened(execute):
     """A mock of Triton's driver counts the repeats: five for an estimate, and then as many as fit in 0.2 ms."""
+    need_module("triton")
     done = execute("--time", sys.executable, "-c", DO_BENCH)
     assert done.stdout.split() == ["0.05", str(5 + 4)], done.stderr

@@ -9,7 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import DATA, command, need_module
+from support import DATA, command, need_host_compiler, need_module
 
 PROGRAMS = DATA / "programs"
 
@@ -139,6 +139,7 @@ def test_pytest_says_when_its_tests_launch_nothing(tmp_path):
 
 
 def test_a_machine_with_no_nvcc_builds_with_the_wheels(execute, tmp_path):
+    need_host_compiler()
     (tmp_path / "a.cu").write_text("""
 #include <cstdio>
 __global__ void hello() { printf("thread %d\\n", threadIdx.x); }

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import cuda
+from support import cuda, need_host_compiler
 
 import warplens
 from warplens.views.debugger_commands import Commands
@@ -42,6 +42,7 @@ def debugging(source=CALLS, arch="sm_90", options=("-G",)):
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
 def test_variables_of_every_kind(arch):
+    need_host_compiler()
     debugger, commands = debugging(arch=arch)
     commands.run("break 21")
     commands.run("continue")
