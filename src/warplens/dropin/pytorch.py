@@ -9,14 +9,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from warplens.dropin.loading import objects, state
+
+if TYPE_CHECKING:
+    from warplens.dropin.checking.stacks import HostStack
 
 CACHING = (
     "a tensor's overruns and unwritten memory are not found with PyTorch's native allocator: leave its backend unset"
 )
 WITHOUT_CUDA = "this PyTorch was built without CUDA, so its own operators run on the CPU"
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_FSDP = "/torch/distributed/fsdp/"
 _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
 
@@ -85,6 +90,15 @@ def live_tensors() -> dict[int, list[tuple[int, int]]]:
         blocks = (block for block in segment["blocks"] if is_known and block["state"] != "inactive")
         found[segment["address"]] = [(block["address"], block["requested_size"]) for block in blocks]
     return found
+
+
+def is_sharding(stack: "HostStack") -> bool:
+    """Whether FSDP has made the allocation with this stack, which only `--check` records.
+
+    FSDP is written for the native allocator, which gives freed memory only to later work in the same stream. So it
+    frees a tensor that another stream still uses, and makes the tensor's stream wait just before that later work.
+    """
+    return any(_FSDP in code.co_filename for code, _ in stack.in_python)
 
 
 def is_allocator_calling() -> bool:

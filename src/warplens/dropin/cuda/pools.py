@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warplens.dropin import pytorch
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.checking.reports import invalid_access
@@ -82,7 +83,10 @@ def free(address: int, stream: Stream, *, system: System) -> None:
     else:
         command = freeing(system, address, in_graph=bool(stream.capture))
         command.allocation.free_note = _free_note() if system.memory.is_checked else ""
-        stream.submit(command)
+        if not stream.capture and pytorch.is_sharding(command.allocation.stack):
+            stream.deferred_frees.append(command.submitted(stream.context.work))
+        else:
+            stream.submit(command)
 
 
 def _free_note() -> str:

@@ -126,18 +126,27 @@ class Stream(HandleObject):
         self.attributes: dict[int, bytes] = {}
         self.keep_alive: object = None
         """The buffers that a query has returned pointers to."""
+        self.deferred_frees: list[Command] = []
+        """The frees that take effect only when the stream is next given work, which may then use their memory."""
         self._captures = captures
 
     def submit(self, command: Command) -> None:
         if self.capture:
             self.capture.add(self, command)
             return
+        if self.deferred_frees and command.name:
+            self._submit_frees()
         if self._captures.active:
             self.refuse_if_captured()
             if escaped := self._note_escape(command):
                 self.queue.submit(command, escaped.record)
                 return
         self.queue.submit(command)
+
+    def _submit_frees(self) -> None:
+        frees, self.deferred_frees = self.deferred_frees, []
+        for free in frees:
+            self.queue.submit(free)
 
     def _note_escape(self, command: Command) -> EscapedCommand | None:
         """Under `--check`, tell a graph that this thread is capturing of work that the thread submits outside it."""
