@@ -13,6 +13,7 @@ TIMED_OUT, INVALID_USAGE, REMOTE_ERROR = 702, 5, 6
 
 CORRECT = {"collectives threads": 3, "collectives processes": 3, "reductions": 1, "families processes": 4}
 CORRECT |= {"graphs threads": 2, "not_blocking": 1, "slow processes": 2, "aborted": 1}
+CORRECT |= {"freeing threads": 2, "sharded waits": 1}
 MISMATCHES = {
     "processes function": ("ncclBcast(1 x ncclFloat32, root 0)", "ncclAllGather(1 x ncclFloat32)"),
     "threads count": ("ncclAllReduce(3 x ncclFloat32, ncclSum)", "ncclAllReduce(4 x ncclFloat32, ncclSum)"),
@@ -29,6 +30,7 @@ FINDINGS = {
     "checked no_barrier": ("race: a fill",),
     "checked overrun": ("out-of-bounds: in a library, ncclAllReduce reads 20 bytes of the send buffer",),
     "checked overflow": ("overflow: in ncclAllReduce", "first at [1]"),
+    "sharded hurries": ("race: a free in stream 1 frees",),
     "unwritten": ("uninitialized: a copy brings 16 bytes", "from offset 16"),
 }
 
@@ -81,7 +83,7 @@ def test_ranks_that_wait_for_each_other_are_a_deadlock(ranks):
     assert printed["crossed processes"] == ["rank 0 0", "rank 1 0"]
     assert "of communicator B waits in ncclAllReduce" in said["crossed processes"]
     assert printed["forgotten"] == [f"rank 0 {TIMED_OUT} {INVALID_USAGE}"]
-    assert "for rank 1, whose call can't start" in said["forgotten"] and done.returncode == 1
+    assert "for rank 1, which can't make its call" in said["forgotten"] and done.returncode == 1
 
 
 def test_bad_arguments_and_other_functions_are_refused(ranks):

@@ -303,6 +303,34 @@ def slow(rank):
 
 
 @everywhere(2)
+def freeing(rank, submitted=threading.Event()):  # noqa: B008
+    """A free on one device does not wait for the other's collective."""
+    address, spare = rank.ones(), rank.ones()
+    if rank.number:
+        submitted.wait()
+        call("cudaFree", spare)
+    rank.add(address)
+    submitted.set()
+    assert rank.get(address)[0] == 2
+    show("ok")
+
+
+def sharded(how):
+    """FSDP frees memory that another stream uses, and makes the memory's stream wait only before its next work."""
+    owner, user = Rank(0, 1, 0), Rank(0, 1, 0)
+    spare, event = owner.ones(), answer("cudaEventCreate")
+    allocation = compile('answer("cudaMallocAsync", 16, owner.stream)', "/torch/distributed/fsdp/unit.py", "eval")
+    address = eval(allocation)
+    call("cudaMemsetAsync", address, 0, 16, user.stream)
+    call("cudaFreeAsync", address, owner.stream)
+    call("cudaEventRecord", event, user.stream)
+    if how == "waits":
+        call("cudaStreamWaitEvent", owner.stream, event, 0)
+    owner.get(spare)
+    show("ok")
+
+
+@everywhere(2)
 def mismatch(rank, what):
     address, odd = rank.ones(), rank.number
     calls = {

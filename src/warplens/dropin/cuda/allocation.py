@@ -34,7 +34,8 @@ def _new_rows(system: System, context: Context, width: int, pitch: int, rows: in
 def free_after_work(system: System, context: Context, allocation: Allocation) -> None:
     """Free memory after waiting for all submitted work, as a GPU does. Any device's work may be using it."""
     system.refuse_unsafe_call()
-    system.drain()
+    reaching = {each.ordinal for each in system.devices if system.memory.can_reach(each.ordinal, allocation)}
+    system.drain_devices(reaching | {context.device.ordinal})
     context.work.raise_fault()
     Free(system.lock, system.memory, allocation).submitted(context.work).run()
 

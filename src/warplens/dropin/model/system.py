@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Container
 
 from warplens.dropin.abi import C
 from warplens.dropin.checking import special_floats
@@ -188,6 +189,15 @@ class System:
         with self.lock:
             self.wait_until_idle()
             self._inform_host()
+
+    def drain_devices(self, devices: Container[int]) -> None:
+        """Like `drain`, but leave other devices if they only wait for ranks, of which the caller may be one."""
+        needed = [context.work for context in self.contexts if context.device.ordinal in devices]
+        timeline = self.timeline
+        timeline.wait(lambda: not self._is_busy() or timeline.only_awaits_peers and not any(w.busy for w in needed))
+        for context in self.contexts:
+            if not context.work.busy:
+                context.work.note_idle()
 
     def wait_until_idle(self) -> None:
         """Wait for the work of all contexts where a GPU would not, so that the checker sees no synchronization."""

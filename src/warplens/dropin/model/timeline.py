@@ -44,6 +44,8 @@ class Timeline:
         self.changed = threading.Condition(self.lock)
         self.thread = _Caller()
         self.last_progress = 0.0
+        self.exchanging_threads: set[int] = set()
+        """The threads whose commands exchange data with other ranks."""
         self.last_wait_for_peer = 0.0
         """When a command last waited for another rank, which was alive."""
         self.detector: StreamRaceDetector | None = None
@@ -88,6 +90,11 @@ class Timeline:
     def running_threads(self) -> set[int]:
         """The threads that run a command, unless that only waits for other commands."""
         return set(self._running)
+
+    @property
+    def only_awaits_peers(self) -> bool:
+        """Whether commands are running, and each of them exchanges data with other ranks."""
+        return bool(self._running) and self._running.keys() <= self.exchanging_threads
 
     def has_stalled(self, since: float) -> bool:
         """Whether no command has finished for a long time, counted from `since` at the earliest."""

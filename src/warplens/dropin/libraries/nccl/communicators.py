@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import os
 import time
 from collections.abc import Generator, Sequence
 
@@ -20,14 +19,13 @@ from warplens.dropin.libraries.nccl.waits import Wait
 from warplens.dropin.libraries.statuses import require_valid
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.ipc import IpcHandle
-from warplens.dropin.session import say, settings
+from warplens.dropin.session import settings
 from warplens.dropin.status import LibraryFailure
 
 Job = Generator[None, None, None]
 """Work of the host that needs other ranks or the GPU. It yields whenever it has to wait."""
 NO_COLOR = -1
 _SEARCH_SECONDS = 3
-_SECONDS_BEFORE_NOTE = 30
 
 
 class _Aborted(Exception):
@@ -77,10 +75,14 @@ class Communicator(HandleObject):
             return C.ncclInProgress
         return self.error or (self.rank.problem.status if self.rank.problem else C.ncclSuccess)
 
-    def require_ready(self) -> None:
+    def require_idle(self) -> None:
         require_valid(self.advance(), "the communicator's previous call is still in progress")
+
+    def require_ready(self) -> None:
+        self.require_idle()
         if self.error:
             raise LibraryFailure(self.error)
+        require_valid(self.rank.processes, "the communicator's ranks have not met")
 
     def add_reduction(self, type: DataType, reduction: Reduction) -> int:
         code = next(self._reduction_codes)
@@ -101,12 +103,12 @@ def join(rank: Rank, size: int, function: str, stack: HostStack) -> Job:
     process = this_process(rank.context.work.timeline).handle
     offer = Offer(f"{function}({size} ranks)", str(size), [process, card])
     attendance = Attendance(rank, rank.communicator, range(size), rank.number, offer, stack)
-    start = searched_at = time.monotonic()
+    searched_at = time.monotonic()
     with Wait(rank, [attendance], in_stream=False) as wait:
         while not wait.is_over():
             _require_open(rank)
             if time.monotonic() - searched_at > _SEARCH_SECONDS:
-                _look_for_absentees(rank, attendance, wait, searched_at - start)
+                _look_for_absentees(rank, attendance, wait)
                 searched_at = time.monotonic()
             yield
     cards = [offer.data[1] for offer in attendance.offers]
@@ -118,30 +120,29 @@ def join(rank: Rank, size: int, function: str, stack: HostStack) -> Job:
     rank.join(rank.number, [IpcHandle(*offer.data[0]) for offer in attendance.offers])
 
 
-def _look_for_absentees(rank: Rank, attendance: Attendance, wait: Wait, seconds: float) -> None:
-    joined = {offer.data[0][0] for offer in list(attendance.meeting.offers.values())} | {os.getpid()}
+def _look_for_absentees(rank: Rank, attendance: Attendance, wait: Wait) -> None:
+    joined = {offer.data[0][0] for offer in list(attendance.meeting.offers.values())}
     maker = rank.board.handle.process
     ended = absentees.ended_instead(joined) if is_running(maker) else maker
-    if wait.is_over():
-        return
-    waiting = f"rank {rank.number} waits in {attendance.call} for rank {wait.awaited[0]}"
-    if ended:
-        what = "made the id" if ended == maker else "never joined"
-        raise PeerGone(
-            f"{waiting}, but process {ended}, which {what}, has ended", attendance.function, attendance.stack
-        )
-    if seconds > _SECONDS_BEFORE_NOTE:
-        say(f"{waiting}, which may still come. One thread that starts several ranks must do so in a group", once=True)
+    offers = len(attendance.meeting.offers)
+    if ended and not wait.is_over() and len(attendance.meeting.offers) == offers:  # Nobody has joined meanwhile.
+        waiting = f"rank {rank.number} waits in {attendance.call} for rank {wait.awaited[0]}"
+        cause = f"process {ended}, which {'made the id' if ended == maker else 'never joined'}, has ended"
+        raise PeerGone(f"{waiting}, but {cause}", attendance.function, attendance.stack)
 
 
 def _meet(
-    rank: Rank, key: str, parties: Sequence[int], offer: Offer, stack: HostStack
+    parent: Rank, child: Rank, key: str, parties: Sequence[int], offer: Offer, stack: HostStack
 ) -> Generator[None, None, list[Offer]]:
-    attendance = Attendance(rank, key, parties, parties.index(rank.number), offer, stack)
-    with Wait(rank, [attendance], in_stream=False) as wait:
-        while not wait.is_over():
-            _require_open(rank)
-            yield
+    attendance = Attendance(parent, key, parties, parties.index(parent.number), offer, stack)
+    try:
+        with Wait(parent, [attendance], in_stream=False) as wait:
+            while not wait.is_over():
+                _require_open(parent)
+                yield
+    except Problem as problem:
+        child.problem = problem
+        raise
     return attendance.offers
 
 
@@ -153,13 +154,13 @@ def _require_open(rank: Rank) -> None:
 
 def split(parent: Rank, child: Rank, key: str, choice: tuple[int, int], stack: HostStack) -> Job:
     """`choice` has this rank's color, and the number by which the ranks of one color are ordered."""
-    offers = yield from _meet(parent, key, range(parent.size), Offer("ncclCommSplit", "", choice), stack)
+    offers = yield from _meet(parent, child, key, range(parent.size), Offer("ncclCommSplit", "", choice), stack)
     members = sorted((offer.data[1], number) for number, offer in enumerate(offers) if offer.data[0] == choice[0])
     _adopt(parent, child, [number for _, number in members])
 
 
 def shrink(parent: Rank, child: Rank, key: str, members: list[int], stack: HostStack) -> Job:
-    yield from _meet(parent, key, members, Offer("ncclCommShrink", ""), stack)
+    yield from _meet(parent, child, key, members, Offer("ncclCommShrink", ""), stack)
     _adopt(parent, child, members)
 
 

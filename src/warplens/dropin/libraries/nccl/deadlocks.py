@@ -99,5 +99,5 @@ def describe(links: Mapping[WaitKey, Link]) -> str:
         where = f" of communicator {chr(ord('A') + names.index(wait.communicator) % 26)}" * (len(names) > 1)
         parts.append(f"rank {wait.rank}{where} waits in {call} for rank {peer}")
     if len(parts) == 1:
-        return f"{parts[0]}, whose call can't start until this one has ended"
+        return f"{parts[0]}, which can't make its call while this one waits"
     return "; ".join(parts)

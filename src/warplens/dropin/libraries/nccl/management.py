@@ -181,7 +181,7 @@ def shrink(handle: int, listed: Pointer, count: int, out: Pointer, configuration
         require(out and listed and count > 0)
         rank, excluded = parent.rank, sorted(set(listed[:count]))
         require_valid(rank.number not in excluded, "a rank that is left out must not make this call")
-        parent.require_ready()
+        parent.require_idle()  # A communicator that has failed can still be shrunk.
         require_valid(excluded[0] >= 0 and excluded[-1] < rank.size, f"{excluded} are not all ranks")
         out[0] = 0
         child = _child(parent, "", configuration)
@@ -231,7 +231,7 @@ def destroy(handle: int, *, call: ApiCall) -> int:
     if call.name.endswith("Abort"):
         communicator.rank.abort("has aborted its communicator", is_closed=True)
     else:
-        require_valid(communicator.advance(), "the communicator's previous call is still in progress")
+        communicator.require_idle()
     communicator.release()
     with groups.member() as group:
         job = communicators.leave(communicator.rank, Departure("has destroyed its communicator", is_closed=True))

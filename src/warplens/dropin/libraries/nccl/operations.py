@@ -129,7 +129,7 @@ class Exchange:
 
     def _learn_from(self, roles: Sequence[int]) -> None:
         """Under `--check`, what came before the batch of a sender in this process comes before this batch's end."""
-        if context := self._check_context:
+        if (context := self._check_context) and self._rank.learned in context.timestamp.clock:
             places = ((self._rank.communicator, self._operation.parties[role]) for role in roles)
             senders = filter(None, map(Rank.of_this_process.get, places))
             if clocks := [each.started_after for each in senders if each is not self._rank]:

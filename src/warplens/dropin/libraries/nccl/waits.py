@@ -1,6 +1,7 @@
 """A rank's wait for its peers, which ends with a `Problem` if they can never come."""
 
 import os
+import threading
 import time
 from collections.abc import Sequence
 from types import TracebackType
@@ -19,6 +20,7 @@ from warplens.dropin.session import say
 WATCH_SECONDS = 0.05
 _CONFIRMING_POLLS = 20
 _POLLS_BEFORE_NOTE = round(PATIENCE_SECONDS / WATCH_SECONDS)
+_POLLS_BEFORE_LONG_WAIT = round(60 / WATCH_SECONDS)
 _UNSURE = (
     "That is a deadlock unless another thread makes the missing call; one that could is alive, so the wait goes on"
 )
@@ -50,7 +52,8 @@ class Wait:
         self._rank = rank
         self._pending = list(attendances)
         self._in_stream = in_stream
-        self._process = this_process(rank.context.work.timeline)
+        self._timeline = rank.context.work.timeline
+        self._process = this_process(self._timeline)
         self._serial = next(self._process.serials)
         self._awaited: dict[int, Attendance] = {}
         self._watched_at = time.monotonic()
@@ -58,10 +61,14 @@ class Wait:
         self._certain, self._likely = _Suspicion(), _Suspicion()
 
     def __enter__(self) -> Self:
+        if self._in_stream:
+            self._timeline.exchanging_threads.add(threading.get_ident())
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._process.withdraw(self._serial)
+        if self._in_stream:
+            self._timeline.exchanging_threads.discard(threading.get_ident())
 
     @property
     def awaited(self) -> list[int]:
@@ -85,6 +92,8 @@ class Wait:
             raise min(problems, key=lambda problem: problem.is_recovery)
         if is_watching and self._pending:
             self._look_for_deadlock()
+            if self._polls == _POLLS_BEFORE_LONG_WAIT:
+                self._mention()
             self._watched_at = time.monotonic()
         return not self._pending
 
@@ -100,6 +109,12 @@ class Wait:
         awaited = [(self._awaited[peer].call, peer, handle.process) for peer, handle in known.items()]
         state = WaitState(self._serial, rank.communicator, rank.number, self._in_stream, awaited)
         return self._process.publish(state, self._polls, list(known.values()))
+
+    def _mention(self) -> None:
+        peer = self.awaited[0]
+        advice = "" if self._rank.processes else ". One thread that starts several ranks must do so in a group"
+        waiting = f"rank {self._rank.number} has waited for over a minute in {self._awaited[peer].call}"
+        say(f"{waiting}. Rank {peer} may still come, so the wait goes on{advice}", once=True)
 
     def _look_for_deadlock(self) -> None:
         self._polls += 1
