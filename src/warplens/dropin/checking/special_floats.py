@@ -23,7 +23,7 @@ from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAcc
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.reports import is_suppressed, report_host_finding
 from warplens.dropin.checking.stacks import HostStack
-from warplens.dropin.checking.temporaries import Command, HeldFinding, HeldFindings, has_negative_infinity
+from warplens.dropin.checking.temporaries import Command, HeldFinding, HeldFindings, has_negative_infinity, is_same_call
 from warplens.program.source import is_generated
 
 _Array = NDArray[Any]
@@ -111,8 +111,7 @@ class WatchedLaunch:
         """Whether the logarithm of zero only gives back a -inf that the same call has read, as in `logsumexp`."""
         if not finding.is_logarithm_of_zero:
             return False
-        call = self.stack.frames()
-        inputs = [each for stack, accesses in list(_recent) if stack.frames() == call for each in accesses]
+        inputs = [each for stack, accesses in list(_recent) if is_same_call(stack, self.stack) for each in accesses]
         return has_negative_infinity(inputs, self.accesses, self._has_halves())
 
 

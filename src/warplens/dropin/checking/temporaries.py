@@ -80,6 +80,11 @@ def has_negative_infinity(
     return not all(_among(Mark.WRITTEN, results, *each).all() for each in found)
 
 
+def is_same_call(a: HostStack, b: HostStack) -> bool:
+    """Whether two commands come from the same call. Native stacks also have frames of ours, which may differ."""
+    return a == b if a.in_python or b.in_python else a.frames() == b.frames()
+
+
 class Command(NamedTuple):
     """A command that has run. `has_halves` tells whether it computes floats of 16 bits. A kernel has `parameters`."""
 
@@ -124,7 +129,7 @@ class _Values:
         """Take the unread values for skipped, if a kernel had a pointer to their run of written words."""
         if not (self.fates == _Fate.UNREAD).any():
             return
-        self.is_inner_step = self.is_inner_step or launch.stack.frames() == self.stack.frames()
+        self.is_inner_step = self.is_inner_step or is_same_call(launch.stack, self.stack)
         pointers = np.frombuffer(launch.parameters, np.uint64, len(launch.parameters) // 8)
         start = self.allocation.address + 4 * self.written.first
         words = (pointers[(pointers >= start) & (pointers < start + 4 * len(self.written.marks))] - start) // 4
@@ -168,7 +173,7 @@ class HeldFinding:
     def note_free(self, allocation: TrackedAllocation, stack: HostStack) -> None:
         """Report the finding if a free loses values that nothing has consumed, unless they are a call's own scratch."""
         for each in [each for each in self.values if each.allocation is allocation]:
-            is_scratch = each.is_inner_step and stack.frames() == each.stack.frames()
+            is_scratch = each.is_inner_step and is_same_call(stack, each.stack)
             if (each.fates == _Fate.TESTED).any() or not is_scratch and (each.fates == _Fate.UNREAD).any():
                 self.report()
                 return
