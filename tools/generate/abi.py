@@ -226,9 +226,9 @@ def main():
             found.functions.setdefault(symbol, None)
     for library in (each for each in libraries.ALL if each.exporting_file):
         files = (folder.parent / "lib" / library.exporting_file for folder in found.folders)
-        for symbol in exports(next(filter(Path.is_file, files))):
-            if re.match(library.prefix, symbol):
-                found.functions.setdefault(symbol, None)
+        own = {symbol: found.functions.pop(symbol) for symbol in [*found.functions] if re.match(library.prefix, symbol)}
+        exported = exports(next(filter(Path.is_file, files)))
+        found.functions |= {symbol: own.get(symbol) for symbol in exported if re.match(library.prefix, symbol)}
     declared = {symbol: signature for symbol, signature in found.functions.items() if signature}
     enumerated = found.enumerated_fields | {symbol: signature.enumerated for symbol, signature in declared.items()}
     tables = {

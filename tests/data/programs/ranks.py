@@ -231,6 +231,8 @@ def families(rank):
     own = rank.number
     half = answer("ncclCommSplit", rank.communicator, own % 2, -own, 0, at=3)
     assert answer("ncclCommUserRank", half, at=1) == (own < 2) and answer("ncclCommCount", half, at=1) == 2
+    call("ncclCommQueryProperties", half, properties := np.int32([40, 0, 0xCAFEBEEF - 2**32, 22900, *[-1] * 7]))
+    assert properties[4:].tolist() == [own < 2, 2, own, own, 0, 0, -1]
     child = Rank(own < 2, 2, half, own)
     assert child.get(child.add(child.put(np.full(4, own, np.float32))))[0] == 2 + 2 * (own % 2)
     assert bool(answer("ncclCommSplit", rank.communicator, 0 if own else -1, 0, 0, at=3)) == bool(own)

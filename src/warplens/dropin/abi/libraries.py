@@ -35,7 +35,7 @@ class Library(NamedTuple):
     refusal: str = ""
     """The one message for all of its functions that are not supported, if they need not be named."""
     exporting_file: str = ""
-    """NVIDIA's file, if it exports functions that `headers` lack. It is in `lib`, beside the headers' folder."""
+    """NVIDIA's file, if its functions are not just those in `headers`. It is in `lib`, beside the headers' folder."""
     is_for_queries: bool = False
     """Whether it gives the GPU no work, so that a function which is not supported needs no message."""
 
@@ -117,7 +117,7 @@ ALL = (
     Library(
         "NCCL",
         "p?nccl",
-        headers=("nccl.h",),
+        headers=("nccl.h", "nccl_device/host.h"),
         modules=("nccl.collectives", "nccl.management"),
         statuses={
             "CUDA_ERROR_INVALID_VALUE": "ncclInvalidArgument",
@@ -126,6 +126,7 @@ ALL = (
             "CUDA_ERROR_OPERATING_SYSTEM": "ncclSystemError",
         },
         failure_status="ncclUnhandledCudaError",
+        unused_constants="NCCL_|ncclGin|__NV_",
         exporting_file="libnccl.so.2",
     ),
     Library(

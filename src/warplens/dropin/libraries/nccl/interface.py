@@ -1,17 +1,22 @@
 """What all of NCCL's functions share, and those that only answer a question."""
 
+import ctypes
 import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
+from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Pointer, api
+from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.libraries.nccl import absentees
 from warplens.dropin.libraries.nccl.communicators import Communicator
-from warplens.dropin.marshalling import static_string
+from warplens.dropin.libraries.nccl.groups import require_usage
+from warplens.dropin.marshalling import static_string, write_bytes
 from warplens.dropin.status import Failure
 
+INITIALIZER_MAGIC = 0xCAFEBEEF
+"""The macros that initialize NCCL's structures put this number in them."""
 _VERSION = 22809
 """The release whose functions are served, and whose statuses were recorded."""
 _DESCRIPTIONS = {
@@ -41,7 +46,8 @@ def nccl_api(names: str, before_init: bool = False) -> Callable[[Callable[..., A
                 _last_error[0] = str(failure) or _last_error[0]
                 raise
 
-        api(" ".join(f"{name} p{name}" for name in names.split()), before_init)(serve)
+        aliases = [f"p{name}" for name in names.split() if abi.signature(f"p{name}")]
+        api(" ".join([names, *aliases]), before_init)(serve)
         return function
 
     return register
@@ -85,3 +91,14 @@ def rank(communicator: Communicator, out: Pointer) -> None:
 def device(communicator: Communicator, out: Pointer) -> None:
     communicator.require_ready()
     out[0] = communicator.rank.context.device.ordinal
+
+
+@nccl_api("ncclCommQueryProperties")
+def properties(communicator: Communicator, out: Record) -> None:
+    """The later fields tell of the device API and of networks, and are all zero without those."""
+    communicator.require_ready()
+    require_usage(out.magic == INITIALIZER_MAGIC, "the properties start as NCCL_COMM_PROPERTIES_INITIALIZER")
+    first = type(out).rank.offset
+    write_bytes(ctypes.addressof(out) + first, bytes(max(min(out.size, ctypes.sizeof(out)) - first, 0)))
+    rank, device = communicator.rank, communicator.rank.context.device
+    out.rank, out.nRanks, out.cudaDev, out.nvmlDev = rank.number, rank.size, device.ordinal, device.card.number

@@ -15,7 +15,7 @@ from warplens.dropin.libraries.nccl import communicators, groups
 from warplens.dropin.libraries.nccl.board import Board, Departure
 from warplens.dropin.libraries.nccl.communicators import NO_COLOR, Communicator, Job, current_stack
 from warplens.dropin.libraries.nccl.groups import Group, require_usage
-from warplens.dropin.libraries.nccl.interface import nccl_api
+from warplens.dropin.libraries.nccl.interface import INITIALIZER_MAGIC, nccl_api
 from warplens.dropin.libraries.nccl.ranks import Rank
 from warplens.dropin.libraries.statuses import require_valid
 from warplens.dropin.marshalling import clear, read_number, write_struct
@@ -26,7 +26,6 @@ from warplens.dropin.model.system import System
 from warplens.dropin.status import Failure, LibraryFailure, require, unsupported
 
 _CONFIGURATION = next(name for name in abi.STRUCTURES if name.startswith("ncclConfig_v"))
-_CONFIGURATION_MAGIC = 0xCAFEBEEF
 _UNSET = -(1 << 31)
 _SWITCH, _POSITIVE = range(2), range(1, 1 << 31)
 _SETTINGS: dict[str, Container[int]] = {
@@ -50,7 +49,7 @@ def _is_blocking(address: int) -> bool:
         layout = abi.ctype(_CONFIGURATION)
         size = min(read_number(address, 8), ctypes.sizeof(layout))
         record = layout.from_buffer_copy(ctypes.string_at(address, size).ljust(ctypes.sizeof(layout), b"\0"))
-        require_valid(record.magic == _CONFIGURATION_MAGIC, "a configuration starts as NCCL_CONFIG_INITIALIZER")
+        require_valid(record.magic == INITIALIZER_MAGIC, "a configuration starts as NCCL_CONFIG_INITIALIZER")
         given = {name: getattr(record, name) for name in _SETTINGS if getattr(layout, name).offset < size}
     for name, value in given.items():
         require_valid(value == _UNSET or value in _SETTINGS[name], f"the setting {name} can't be {value}")
