@@ -48,6 +48,31 @@ print(stand_ins.cublasLtGetVersion() // 10000, stand_ins.cublasGetCudartVersion(
     assert execute(sys.executable, "-c", program).stdout == "0 0 13\n12 12\n"
 
 
+@pytest.mark.parametrize("release", ROOTS)
+def test_a_runtime_that_is_opened_by_its_path_is_ours(execute, release):
+    path = ROOTS[release] / "lib" / abi.RUNTIMES[release]
+    program = f"""
+from ctypes import CDLL, byref, c_int
+cuda, version = CDLL({str(path)!r}), c_int()
+print(cuda.cudaFree(None), cuda.cudaRuntimeGetVersion(byref(version)), version.value // 1000)"""
+    assert execute(sys.executable, "-c", program).stdout == f"0 0 {release}\n"
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags", "cause"),
+    [("build", [], "a CUDA before 12"), ("build", ["-s"], "Keep its symbols"), ("site-packages", ["-s"], "This wheel")],
+)
+def test_a_runtime_that_cannot_be_replaced_gets_its_cause(execute, tmp_path, folder, flags, cause):
+    """Without the function that came with it, CUDA 12's runtime looks like an earlier one."""
+    (program := tmp_path / folder / "app").parent.mkdir()
+    source = "#include <cuda_runtime_api.h>\nint main() { return cudaFree(0) == cudaSuccess; }"
+    line = ["g++", *INCLUDES[12], "-xc++", "-", f"-L{RUNTIME_12}/lib", "-lcudart_static", "-ldl", "-lrt", "-pthread"]
+    subprocess.run([*line, *flags, "-o", program], input=source, text=True, check=True)
+    subprocess.run(["objcopy", "--strip-symbol=cudaGetDeviceProperties_v2", program], check=True)
+    done = execute(program)
+    assert done.returncode == 2 and done.stderr.count("warplens: app has") == 1 and cause in done.stderr
+
+
 def test_whatever_cuda_13_has_is_served_in_12_too():
     def is_served(name):
         return abi.FUNCTIONS.get(name) and calls.definition_of(name)

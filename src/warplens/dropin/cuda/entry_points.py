@@ -1,11 +1,12 @@
 """Finding the driver's functions by name, and its undocumented tables, which warplens does not have."""
 
 import ctypes
+import re
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
-from warplens.dropin.loading import objects
+from warplens.dropin.loading import objects, static
 from warplens.dropin.marshalling import write_optional
 from warplens.dropin.session import not_run, say
 from warplens.dropin.status import Status, require
@@ -52,10 +53,14 @@ def _advice(path: str) -> str:
         )
     if name.startswith(("libcu", "libnpp", "libnv", "libnccl")) and not name.startswith("libcudart"):
         return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
+    if static.has_old_runtime(path):
+        return f"{name} has the runtime of a CUDA before 12, which warplens can't replace. Use a build for 12 or 13"
+    cause = f"{name} has a stripped copy of NVIDIA's runtime, which needs undocumented parts of the driver"
+    if re.search("/(site|dist)-packages/", path):
+        return f"{cause}. This wheel can't run here, but one that has its symbols or uses the shared runtime can"
     return (
-        f"{name} has NVIDIA's own CUDA runtime, which needs undocumented parts of the driver. warplens can take the "
-        "place of a static runtime only if that is from CUDA 12 or 13 and has not been stripped. Build it with "
-        "`nvcc -cudart shared` from one of those (in CMake, CUDA_RUNTIME_LIBRARY=Shared), or keep its symbols"
+        f"{cause}. Keep its symbols, or build it with `nvcc -cudart shared` from CUDA 12 or 13 "
+        "(in CMake, CUDA_RUNTIME_LIBRARY=Shared)"
     )
 
 

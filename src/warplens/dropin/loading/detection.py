@@ -2,7 +2,7 @@
 
 It runs for every shared object of every process under `exec`, and telling Python about a file starts the interpreter.
 So it first looks at the file itself, and tells Python only if the file has a section of kernels, or has a symbol table
-and the name of a runtime function in its last 8 MiB. The runtime of `cuda.bindings` is known by its path.
+and the name of a runtime function in its last 8 MiB. Two other runtimes are known by their paths.
 """
 
 import mmap
@@ -54,11 +54,17 @@ def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
 
 
 @native
-def _is_first_of_bindings(state: LibraryState, path: int) -> int:
-    """Once warplens has started, an import hook binds this file, and does so without holding the loader's lock."""
+def _is_known_by_name(state: LibraryState, path: int) -> int:
+    """Whether a file is NVIDIA's shared runtime, which a program has opened by its path, or that of `cuda.bindings`.
+
+    Once warplens has started, an import hook binds the second, and does so without holding the loader's lock.
+    """
+    length = invoke(c_library(state).strlen, path)
+    if _contains(state, path, length, state.runtime_file_text):
+        return True
     if state.resolver:
         return False
-    return _contains(state, path, invoke(c_library(state).strlen, path), state.bindings_file_text)
+    return _contains(state, path, length, state.bindings_file_text)
 
 
 @native
@@ -73,7 +79,7 @@ def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_pytho
     errno_address = invoke(libc.errno_location)
     errno = peek(errno_address, 4)
     file = invoke(libc.open, path, _READ)
-    if _is_first_of_bindings(state, path) or _may_have_runtime(state, file, buffer):
+    if _is_known_by_name(state, path) or _may_have_runtime(state, file, buffer):
         invoke(tell_python, path, peek(link_map, 8))
     invoke(libc.close, file)
     poke(errno_address, 4, errno)

@@ -231,6 +231,7 @@ class LibraryState(Record):
     symbol_section_text: int
     runtime_symbol_text: int
     bindings_file_text: int
+    runtime_file_text: int
     blocked_signals: Annotated[Array[int], SIGNAL_SET_WORDS]
 
 

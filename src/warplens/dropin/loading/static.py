@@ -23,7 +23,7 @@ _SYMBOL = np.dtype(
 )
 _FUNCTION = 2
 _NEEDED = 1
-ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
+_ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
 _ONLY_IN_12 = "cudaGetDeviceProperties_v2"
 _LIBC = ctypes.CDLL(None)
 _LIBC.mprotect.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int]
@@ -54,15 +54,33 @@ def functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[st
     }
 
 
-def runtime_functions(path: str) -> dict[tuple[str, str], int]:
-    """Return the offset of each function of a runtime that a file defines, by our runtime's soname and its symbol."""
+def _own_runtime(path: str) -> dict[str, int]:
+    """Return the offset of each function of a runtime of any release that a file defines."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         elf = Elf(data)
         table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
         if not table or _has_shared_runtime(elf):
             return {}
         found = functions(elf, table.name, (b"cuda", b"__cuda"))
-    if "__cudaRegisterFatBinary" not in found or ONLY_BEFORE_13 in found and _ONLY_IN_12 not in found:
+    return found if "__cudaRegisterFatBinary" in found else {}
+
+
+def _is_too_old(found: Mapping[str, int]) -> bool:
+    return _ONLY_BEFORE_13 in found and _ONLY_IN_12 not in found
+
+
+def has_old_runtime(path: str) -> bool:
+    """Whether a file's symbols show a runtime from before CUDA 12."""
+    try:
+        return _is_too_old(_own_runtime(path))
+    except (Error, OSError, ValueError):
+        return False
+
+
+def runtime_functions(path: str) -> dict[tuple[str, str], int]:
+    """Return the offset of each function of a runtime that a file defines, by our runtime's soname and its symbol."""
+    found = _own_runtime(path)
+    if _is_too_old(found):
         return {}
     soname = abi.RUNTIMES[12 if _ONLY_IN_12 in found else 13]
     return {(soname, name): found[name] for name in abi.exports(soname) if name in found}

@@ -49,4 +49,5 @@ def texts() -> dict[str, str]:
         "symbol_section_text": ".symtab",
         "runtime_symbol_text": "__cudaRegisterFatBinary",
         "bindings_file_text": BINDINGS_FILE,
+        "runtime_file_text": "/libcudart",
     }
