@@ -9,6 +9,8 @@ _MATH_MACROS |= {"M_LN2": "0.69314718055994530942", "M_LN10": "2.302585092994045
 _MATH_MACROS |= {"M_LOG2E": "1.4426950408889634074"}
 _MATH_MACROS |= {"INFINITY": "__builtin_bit_cast(float, 0x7f800000)", "NAN": "__builtin_bit_cast(float, 0x7fc00000)"}
 _MATH_MACROS |= {"HUGE_VALF": "INFINITY", "HUGE_VAL": "((double)INFINITY)"}
+_FLOAT_MACROS = {"FLT_MAX": "0x1.fffffep127f", "FLT_MIN": "0x1p-126f", "FLT_EPSILON": "0x1p-23f"}
+_FLOAT_MACROS |= {"DBL_MAX": "0x1.fffffffffffffp1023", "DBL_MIN": "0x1p-1022", "DBL_EPSILON": "0x1p-52"}
 _MATH_NAMES = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fma fmax fmin
 fmod hypot isfinite isinf isnan log log10 log1p log2 pow rint round signbit sin sinh sqrt tan tanh trunc min max"""
 
@@ -25,7 +27,7 @@ _SIZES = _in_std(["size_t", "ptrdiff_t"]) + _macros({"NULL": "0"})
 _BODIES = {
     "stdint.h cstdint inttypes.h cinttypes": "#include <cuda/std/cstdint>\n" + _in_std(_INTEGER_NAMES) + _SIZES,
     "math.h cmath algorithm": _macros(_MATH_MACROS) + _in_std(_MATH_NAMES.split()),
-    "float.h cfloat": "#include <cuda/std/cfloat>\n",
+    "float.h cfloat": "#include <cuda/std/cfloat>\n" + _macros(_FLOAT_MACROS),
     "limits.h climits": "#include <cuda/std/climits>\n",
     "stdio.h cstdio": _SIZES + _in_std(["printf"]),
     "stddef.h cstddef string.h cstring": _SIZES,
