@@ -96,15 +96,21 @@ def test_chain():
     copy[1, 4](middle, forgotten)
     copy[1, 4](last, middle)
     last.copy_to_host()
+
+def test_partly_written():
+    output, other = cuda.device_array(99, np.int32), cuda.device_array(99, np.int32)
+    copy[1, 3](output, cuda.to_device(np.ones(4, np.int32)))
+    copy[1, 99](other, output), other.copy_to_host(), output.copy_to_host()
 """
 
 
 def test_a_failure_is_traced_to_the_users_own_code(tmp_path):
     (tmp_path / "test_followed.py").write_text(FOLLOWED)
     done = python("-m", "pytest", "--warplens", "--show-capture=no", cwd=tmp_path)
-    traceback, chain = re.split(r"\n_+ test_\S+ _+\n", done.stdout)[1:]
+    traceback, chain, partial = re.split(r"\n_+ test_\S+ _+\n", done.stdout)[1:]
     assert "warplens found" not in traceback and "error" not in done.stdout.splitlines()[-1]
     assert re.search(r"it may start with unwritten bytes of .*\n.*test_followed.py:18", chain), chain
+    assert partial.count("uninitialized: ") == 1 and re.search(r"which `.*copy.*` wrote only in part", partial), partial
     assert "run it again with --warplens-save-failures" in done.stdout
 
 

@@ -1,11 +1,19 @@
 """What the checks need to know of an allocation. The model's `Allocation` has all of it."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from warplens.dropin.checking.stacks import HostStack
 from warplens.launch.memory.address_space import Bytes
 from warplens.launch.memory.definedness import Definedness
+
+
+class UnwrittenSource(NamedTuple):
+    """An allocation with bytes that nothing wrote. It shares its set of `reported` places with the allocation."""
+
+    stack: HostStack
+    last_writer: str
+    reported: set[object]
 
 
 @dataclass
@@ -15,8 +23,12 @@ class UndefinedState:
     definedness: Definedness
     provenance: str = ""
     """A clause for a finding, which says how undefined values were stored here."""
-    sources: dict[str, HostStack] = field(default_factory=dict)
+    sources: dict[str, UnwrittenSource] = field(default_factory=dict)
     """If undefined values were stored here, the allocations that nothing wrote and that they may come from."""
+    last_writer: str = ""
+    """The latest kernel that wrote some of the allocation."""
+    reported: set[object] = field(default_factory=set)
+    """The places in the program at which a finding has been traced to this allocation."""
     may_have_structures: bool = False
     """Whether undefined bytes may be the padding of structures."""
     width: int = 0

@@ -29,9 +29,7 @@ if TYPE_CHECKING:
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
 
 
-def _unwritten_sources(
-    effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]
-) -> dict[str, HostStack]:
+def _unwritten_sources(effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]) -> undefined.Sources:
     """Return the allocations in which the undefined values that a launch may have read began."""
     read = (window for grid in effects for window, footprint in grid.footprints.items() if footprint.has(ANY_READ))
     return undefined.unwritten_sources(allocations[window] for window in read if window in allocations)
@@ -43,25 +41,33 @@ def report_findings(
     effects: "list[GridEffects]",
     allocations: Mapping[int, TrackedAllocation],
     stack: HostStack,
-) -> None:
-    """Report a launch's findings with the host's stack, and tell the session what the checker could not see."""
+) -> list[Finding]:
+    """Report a launch's findings with the host's stack, and tell the session what the checker could not see.
+
+    Return those of `found` that were reported.
+    """
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
         session.blind_spot(_NOT_ON_HOST)
         stores = []
+    reported = []
     for finding in (*stores, *found):
         has_sources = finding.kind == "uninitialized" and "of allocation" in finding.message
         sources = _unwritten_sources(effects, allocations) if has_sources else {}
-        report_finding(kernel, finding, stack, undefined.source_stacks(sources))
+        use = undefined.Use(sources, stack, finding.source)
+        if not use.is_reported and report_finding(kernel, finding, stack, undefined.source_stacks(sources)):
+            use.mark_reported()
+            reported.append(finding)
     for text in kernel.checker.blind_spots(kernel.info):
         session.blind_spot(text)
+    return [finding for finding in reported if finding not in stores]
 
 
-def report_finding(kernel: LoadedKernel, finding: Finding, stack: HostStack, others: Mapping[str, HostStack]) -> None:
-    """Report a finding with the stack of its launch, and with `others` under their headings."""
+def report_finding(kernel: LoadedKernel, finding: Finding, stack: HostStack, others: Mapping[str, HostStack]) -> bool:
+    """Report a finding as `announce` does, with the stack of its launch and with `others` under their headings."""
     rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
     rows[-1:-1] = (row for each in {"the launch is from": stack, **others}.items() for row in stack_lines(*each))
-    announce(finding, [*rows[:-1], ""], kernel.sources)
+    return announce(finding, [*rows[:-1], ""], kernel.sources)
 
 
 def accesses_of(effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]) -> list[AllocationAccess]:
@@ -88,15 +94,18 @@ def record_accesses(
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
     carries_structures = any(each and each.undefined and each.undefined.may_have_structures for each in used)
+    sources = _unwritten_sources(effects, allocations) if any(grid.passed_on for grid in effects) else {}
     for grid in effects:
         for window, footprint in grid.footprints.items():
             if not (allocation := allocations.get(window)) or not allocation.undefined:
                 continue
+            if footprint.has(ANY_WRITE):
+                allocation.undefined.last_writer = shortened(kernel.name)
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
                 allocation.undefined.may_have_structures = _may_store_structures(kernel)
             if store := grid.passed_on.get(window):
                 allocation.undefined.may_have_structures |= carries_structures
-                allocation.undefined.sources = _unwritten_sources(effects, allocations)
+                allocation.undefined.sources = sources
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
     accesses = accesses_of(effects, allocations)

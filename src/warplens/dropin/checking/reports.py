@@ -21,21 +21,23 @@ def is_suppressed(finding: Finding, sources: Sources | None = None) -> bool:
     return not suppression.remaining([finding], rules, (sources or Sources({})).text)
 
 
-def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = None) -> None:
-    """Log a finding with its rendered `lines`, unless it is suppressed."""
-    if not is_suppressed(finding, sources):
-        session.announce(finding.kind, finding.kernel, finding.address, "\n".join(lines))
+def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = None) -> bool:
+    """Log a finding with its rendered `lines` and return True, unless it is suppressed."""
+    if is_suppressed(finding, sources):
+        return False
+    session.announce(finding.kind, finding.kernel, finding.address, "\n".join(lines))
+    return True
 
 
-def report_host_finding(kind: str, name: str, message: str, remedy: str, stacks: Mapping[str, HostStack]) -> None:
-    """Report a finding that belongs to the host's calls and not to an instruction.
+def report_host_finding(kind: str, name: str, message: str, remedy: str, stacks: Mapping[str, HostStack]) -> bool:
+    """Report a finding that belongs to the host's calls and not to an instruction, as `announce` does.
 
     `stacks` maps a heading to each stack that is shown. Findings with the same stacks count as one.
     """
     frames = [frame for stack in stacks.values() for frame in stack.frames()]
     places = tuple(frame.source for frame in frames if frame.source)
     finding = Finding(kind, name, zlib.crc32(repr(frames).encode()), message, remedy, frames=places)
-    announce(finding, host_lines(finding, stacks))
+    return announce(finding, host_lines(finding, stacks))
 
 
 def host_lines(finding: Finding, stacks: Mapping[str, HostStack]) -> list[str]:

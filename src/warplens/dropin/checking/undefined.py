@@ -1,20 +1,24 @@
 """Follow undefined bits through copies and fills, and report those that reach the host."""
 
 import itertools
+import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.allocations import TrackedAllocation, UnwrittenSource
 from warplens.dropin.checking.padding import is_padding
 from warplens.dropin.checking.reports import report_host_finding
 from warplens.dropin.checking.stacks import HostStack
+from warplens.program.source import SourceLine
 
 _MOST_SOURCES = 3
 View = NDArray[Any]
 """A NumPy view of some elements of an allocation's backing memory."""
+Sources = dict[str, UnwrittenSource]
+"""The allocations in which some undefined values may have begun, by name."""
 
 
 def undefined_bits(allocation: TrackedAllocation | None, view: View) -> NDArray[np.uint8] | None:
@@ -42,18 +46,42 @@ def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocati
         target.undefined.may_have_structures |= source.undefined.may_have_structures
 
 
-def unwritten_sources(read: Iterable[TrackedAllocation]) -> dict[str, HostStack]:
-    """Trace the undefined bits in some allocations back to those that nothing wrote; return their stacks by name."""
-    found: dict[str, HostStack] = {}
+def unwritten_sources(read: Iterable[TrackedAllocation]) -> Sources:
+    """Trace the undefined bits in some allocations back to those that nothing wrote."""
+    found: Sources = {}
     for allocation in read:
-        if allocation.undefined and not allocation.undefined.definedness.is_all_defined():
-            found |= allocation.undefined.sources or {allocation.name: allocation.stack}
+        if (state := allocation.undefined) and not state.definedness.is_all_defined():
+            itself = UnwrittenSource(allocation.stack, state.last_writer, state.reported)
+            found |= state.sources or {allocation.name: itself}
     return dict(itertools.islice(found.items(), _MOST_SOURCES))
 
 
-def source_stacks(sources: dict[str, HostStack]) -> dict[str, HostStack]:
-    """Give each of `unwritten_sources` its heading in a finding."""
-    return {f"it may start with unwritten bytes of {name}, which is from": stack for name, stack in sources.items()}
+def source_stacks(sources: Sources) -> dict[str, HostStack]:
+    """Give each source its heading in a finding."""
+    stacks = {}
+    for name, source in sources.items():
+        writer = f"`{source.last_writer}` wrote only in part, and which " if source.last_writer else ""
+        stacks[f"it may start with unwritten bytes of {name}, which {writer}is from"] = source.stack
+    return stacks
+
+
+class Use:
+    """A use of undefined values from some sources, by one call of the program and one `line` of a kernel.
+
+    A call such as `assert_close` runs many kernels and copies, and one finding stands for all of them.
+    """
+
+    def __init__(self, sources: Sources, stack: HostStack, line: SourceLine | None = None) -> None:
+        self._sources = sources.values()
+        self._place = tuple(stack.frames()), stack.addresses, line, os.environ.get("PYTEST_CURRENT_TEST")
+
+    @property
+    def is_reported(self) -> bool:
+        return bool(self._sources) and all(self._place in source.reported for source in self._sources)
+
+    def mark_reported(self) -> None:
+        for source in self._sources:
+            source.reported.add(self._place)
 
 
 def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8], stack: HostStack) -> None:
@@ -67,10 +95,15 @@ def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8
         wrong &= np.resize(in_row, wrong.size)
     if not wrong.any() or state.may_have_structures and is_padding(wrong, start):
         return
+    if (use := Use(unwritten_sources([source]), stack)).is_reported:
+        return
     first = start + int(np.dot(np.unravel_index(np.argmax(wrong), view.shape), view.strides))
+    cause = state.provenance or state.last_writer and f"`{state.last_writer}` wrote it only in part"
     message = (
         f"a copy brings {int(wrong.sum()):,} bytes to the host that were never written, or that come from such, "
-        f"from offset {first} of {source.name} on" + (f"; {state.provenance}" if state.provenance else "")
+        f"from offset {first} of {source.name} on" + (f"; {cause}" if cause else "")
     )
     stacks = {"the copy is from": stack, "the memory is from": source.stack} | source_stacks(state.sources)
-    report_host_finding("uninitialized", "a copy", message, "write or clear that memory first, or copy less", stacks)
+    remedy = "write or clear that memory first, or copy less"
+    if report_host_finding("uninitialized", "a copy", message, remedy, stacks):
+        use.mark_reported()

@@ -254,9 +254,9 @@ class KernelLaunch(Command):
             is_installed = bool(self.function.code.installed_in)
             watched = special_floats.WatchedLaunch(kernel, is_installed, self.parameters, stack, used, later)
             found = watched.due_findings(found)
-        post_launch.report_findings(kernel, found, effects, allocations, stack)
+        reported = post_launch.report_findings(kernel, found, effects, allocations, stack)
         if self.policy.failures:
-            self.policy.failures.report(kernel, before, found)
+            self.policy.failures.report(kernel, before, reported)
         accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
         self.kernel_run.check(accesses, post_launch.kernel_phases(effects[0], allocations))
         report(watched=kernel.info.name)
