@@ -33,7 +33,7 @@ def _intercept_hints() -> None:
 
 def _adapt(execution: ModuleType) -> None:
     """Wrap the compilation that a launch asks for. A kernel that is exported to a file stays as it is."""
-    compile_kernel = getattr(execution.kernel, "_compile", None)
+    compile_kernel = getattr(getattr(execution, "kernel", None), "_compile", None)
     if compile_kernel is None:
         return
 
