@@ -1,6 +1,7 @@
 """Write LLVM IR as text, which is several times quicker than building it from objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from warplens.native.decorators import NativeFunction, symbol
 from warplens.native.records import Record, offset_of
@@ -82,6 +83,20 @@ class FunctionWriter:
         label = self.fresh()
         self.do(f"br i1 {test}, label %{label}, label %{otherwise}" + (", !prof !0" if likely else ""))
         self.start(label)
+
+    @contextmanager
+    def loop(self, numbers: range) -> Iterator[str]:
+        """Emit a loop over some numbers, of which there must be at least one. The `with` statement emits its body."""
+        before = self.current
+        top, back, following = self.fresh(), self.fresh(), self.fresh("%v")
+        self.jump(top)
+        self.start(top)
+        number = self.value(f"phi i64 [{numbers.start}, %{before}], [{following}, %{back}]")
+        yield number
+        self.jump(back)
+        self.start(back)
+        self.do(f"{following} = add i64 {number}, {numbers.step}")
+        self.require(self.value(f"icmp eq i64 {number}, {numbers[-1]}"), top, likely=False)
 
     def call(self, result: str, name: str, *arguments: tuple[str, str], attributes: str = "") -> str:
         """Declare and call a function. Each argument is a type and a value."""

@@ -23,7 +23,7 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
 
 
-class _Staged(NamedTuple):
+class Staged(NamedTuple):
     """A staged value: a table on the stack with a vector for each group, or only one if all groups are alike."""
 
     type: str
@@ -34,11 +34,14 @@ class _Staged(NamedTuple):
         """Return a pointer to a group's vector."""
         return out.value(f"getelementptr {self.type}, ptr {self.table}, i64 {0 if self.is_alike else group}")
 
+    def load(self, out: FunctionWriter, group: str) -> str:
+        return out.value(f"load volatile {self.type}, ptr {self.place(out, group)}")
+
 
 class _Group(Lowering):
     """Lowers values for the group that the loop is currently at, whose `number` is an LLVM value."""
 
-    def __init__(self, out: FunctionWriter, host: Host, staged: dict[Node, _Staged], number: str) -> None:
+    def __init__(self, out: FunctionWriter, host: Host, staged: dict[Node, Staged], number: str) -> None:
         super().__init__(out, host, WHOLE_WARP, host.vector_lanes)
         self.groups = range(1)
         self._staged = staged
@@ -62,7 +65,7 @@ class _Group(Lowering):
 
     def part(self, node: Node, group: int) -> str:
         if staged := self._staged.get(node):
-            return self.out.value(f"load volatile {staged.type}, ptr {staged.place(self.out, self._number)}")
+            return staged.load(self.out, self._number)
         return super().part(node, group)
 
     def _own_share(self, field: str, row: int) -> str:
@@ -97,32 +100,26 @@ def _loop(out: FunctionWriter, host: Host, results: Sequence[Value], test: Value
     """Emit code that stores `results` and returns. It branches to `general` if `test` is false in any lane."""
     whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
     roots, staged = _with_staging([value.raw.node for value in (*results, test) if value is not None], whole)
-    before = out.current
-    again, step, following = out.fresh(), out.fresh(), out.fresh("%v")
-    out.jump(again)
-    out.start(again)
-    number = out.value(f"phi i64 [0, %{before}], [{following}, %{step}]")
-    group = _Group(out, host, staged, number)
-    group.store_results(roots[: len(results)])
-    if test is not None:
-        out.require(group.holds_everywhere(roots[-1]), "general")
-    out.jump(step)
-    out.start(step)
-    out.do(f"{following} = add i64 {number}, 1")
-    out.require(out.value(f"icmp eq i64 {following}, {len(whole.groups)}"), again, likely=False)
+    with out.loop(whole.groups) as number:
+        group = _Group(out, host, staged, number)
+        group.store_results(roots[: len(results)])
+        if test is not None:
+            out.require(group.holds_everywhere(roots[-1]), "general")
     out.do("ret i64 0")
 
 
-def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[Node, _Staged]]:
+def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[Node, Staged]]:
     """Emit the values that must be staged. Return `roots` with a leaf in place of each, and the leaves' tables."""
     outside = {node for node in walk(roots) if _needs_other_groups(node, whole.width)}
+    # What a group exchanges among its own lanes is staged too, or the loop would wait for it to be unpacked.
+    outside |= {node.args[0] for node in walk(roots, outside) if node.op is ops.PERMUTE and node.args[0].args}
     inside = list(walk(roots, outside))
     used = dict.fromkeys([*(arg for node in inside for arg in node.args), *roots])
     known: dict[Node, Node] = {}
-    staged: dict[Node, _Staged] = {}
+    staged: dict[Node, Staged] = {}
     for node in (node for node in used if node in outside):
         known[node] = leaf(ops.LOADED, node.type, ("staged", len(staged)), uniform=False)
-        staged[known[node]] = _stage(node, whole)
+        staged[known[node]] = stage(node, whole)
     for node in inside:
         args = [known[arg] for arg in node.args]
         known[node] = build(node.op, node.type, *args, detail=node.detail) if args else node
@@ -137,13 +134,13 @@ def _needs_other_groups(node: Node, width: int) -> bool:
     return node.op is ops.LANE or needs_all_lanes(node) and not node.uniform
 
 
-def _stage(node: Node, whole: Lowering) -> _Staged:
+def stage(node: Node, whole: Lowering) -> Staged:
     """Compute a node for all groups, and store it in a table on the stack."""
     out = whole.out
     type = vector(scalar_type(node.type), whole.width)
     is_alike = node.op is ops.PERMUTE and node.detail == node.detail[: whole.width] * len(whole.groups)
     groups = range(1) if is_alike else whole.groups
-    staged = _Staged(type, out.variable(f"[{len(groups)} x {type}]"), is_alike)
+    staged = Staged(type, out.variable(f"[{len(groups)} x {type}]"), is_alike)
     for group in groups:
         out.do(f"store {type} {whole.part(node, group)}, ptr {staged.place(out, group)}")
     return staged

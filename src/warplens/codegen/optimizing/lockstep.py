@@ -17,7 +17,7 @@ from warplens.codegen.optimizing import body
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.grouping import AccessGroup
 from warplens.codegen.optimizing.traces import Trace, is_known_early
-from warplens.codegen.optimizing.warp_tables import WarpTables, each_warp, warp_at
+from warplens.codegen.optimizing.warp_tables import WarpTables, warp_at
 from warplens.ir import ops
 from warplens.ir.effects import Store
 from warplens.ir.nodes import Node, Substitution, build, leaf, walk
@@ -83,7 +83,7 @@ class Lockstep:
         fields: dict[str, int | str] = {"pc": start, "resumes_at": start}
         if not start:
             fields = {"pc": 0, "active": ALL_LANES, "code": out.field("i64", WARP, Warp, "code")}
-        with each_warp(out, range(1, self._warps)) as number:
+        with out.loop(range(1, self._warps)) as number:
             warp = warp_at(out, number)
             for field, value in fields.items():
                 require(warp, Warp, field, value)
@@ -147,7 +147,7 @@ class _Round:
         hoisted = self._hoist()
         early = {word: self._parts(node) for word, node in trace.words.items() if word not in self._late}
 
-        with each_warp(out, range(0, self._warps, len(together))) as first:
+        with out.loop(range(0, self._warps, len(together))) as first:
             numbers = [out.value(f"add i64 {first}, {position}") for position in range(len(together))]
             for accesses, number in zip(together, numbers, strict=True):
                 self._define_scalars(accesses.values, number, hoisted)

@@ -4,8 +4,7 @@ A table has each warp's copy of one *word* of the `Warp`, which is named by its 
 serves all warps. Only the words that some trace uses get a table. The warps' own copies are stale until `write_back`.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from warplens.codegen.lowering import windows
 from warplens.codegen.lowering.values import WARP
@@ -13,21 +12,6 @@ from warplens.codegen.optimizing.traces import Trace, pattern_words
 from warplens.native.records import offset_of
 from warplens.native.writer import FunctionWriter, vector
 from warplens.runtime.state import Block, Warp
-
-
-@contextmanager
-def each_warp(out: FunctionWriter, numbers: range) -> Iterator[str]:
-    """Emit a loop over the numbers of some warps. The `with` statement's body emits the loop's body."""
-    before = out.current
-    top, back, following = out.fresh(), out.fresh(), out.fresh("%v")
-    out.jump(top)
-    out.start(top)
-    number = out.value(f"phi i64 [{numbers.start}, %{before}], [{following}, %{back}]")
-    yield number
-    out.jump(back)
-    out.start(back)
-    out.do(f"{following} = add i64 {number}, {numbers.step}")
-    out.require(out.value(f"icmp eq i64 {following}, {numbers.stop}"), top, likely=False)
 
 
 def warp_at(out: FunctionWriter, number: str) -> str:
@@ -62,7 +46,7 @@ class WarpTables:
     def fill(self, pc: int) -> None:
         """Copy the words from warps that are about to run the instruction `pc`."""
         out = self._out
-        with each_warp(out, self._warps) as number:
+        with out.loop(self._warps) as number:
             warp = warp_at(out, number)
             for word in self._held_at(pc):
                 out.store("i32", out.load("i32", warp, word), self.place(word, number))
@@ -70,7 +54,7 @@ class WarpTables:
     def write_back(self, pc: int) -> None:
         """Give the warps their words, and have them resume in optimized code at the instruction `pc`."""
         out = self._out
-        with each_warp(out, self._warps) as number:
+        with out.loop(self._warps) as number:
             warp = warp_at(out, number)
             for word in (word for word in self._held_at(pc) if word in self._written):
                 out.store("i32", out.load("i32", self.place(word, number)), warp, word)
