@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from warplens.analysis.dataflow import liveness
 from warplens.codegen.blocks.fusion import fuse
 from warplens.codegen.blocks.passes import simplify
 from warplens.codegen.optimizing import affine, affine_analysis, emitter
+from warplens.codegen.optimizing.rolling import RolledArithmetic
 from warplens.ir import nodes, ops, rules
 from warplens.ir.evaluator import evaluate
 from warplens.ir.types import BOOL, U32
@@ -67,6 +69,18 @@ def test_a_random_program_gives_the_same_in_every_tier_and_without_rules(seed, m
     use_rules({}, monkeypatch, tmp_path)
     plain = outcome(listing(program.text).stats, program, seed)
     assert results == [plain] * 3
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_long_arithmetic_gives_the_same_in_a_loop_over_lane_groups(seed, monkeypatch, tmp_path):
+    program = random_programs.LongProgram(seed)
+    monkeypatch.setenv("WARPLENS_TUNING", "interpreted")
+    expected = outcome(listing(program.text), program, seed)
+    monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    with mock.patch.object(RolledArithmetic, "emit", autospec=True, side_effect=RolledArithmetic.emit) as emit:
+        assert outcome(listing(program.text), program, seed) == expected
+    assert emit.called
 
 
 def test_that_comparison_notices_a_wrong_rule(monkeypatch, tmp_path):

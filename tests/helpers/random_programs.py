@@ -195,3 +195,23 @@ class PhasedProgram(Program):
         choices = [[f"{load} {data}, {place}"], [f"{store} {place}, {data}"]]
         choices.append([*choices[0], f"IMAD {data}, {data}, 0x3, R20", *choices[1]])
         yield from (guard + line for line in self.random.choice(choices))
+
+
+class LongProgram(Program):
+    """So much arithmetic that optimized code loops over its lane groups. Its inputs are of every kind."""
+
+    def __init__(self, seed):
+        self.random, self.labels = random.Random(seed), itertools.count()
+        self.may_fault = False
+        self.block = self.random.choice([32, 64, (16, 4), (8, 8)])
+        lines = [*self.prologue(), *(line for _ in range(3) for line in self.stretch()), *self.epilogue()]
+        self.text = " ;\n".join([*lines, *["NOP"] * 1024])
+
+    def stretch(self):
+        yield from (f"IADD3 R{number}, R{number}, R9, RZ" for number in range(2, REGISTERS - 1))
+        yield from (line for kind in (self.comparison, self.access, self.across_lanes) for line in kind(0))
+        for _ in range(25):
+            a, b, c, d = (self.register() for _ in range(4))
+            yield from (f"IADD3 {a}, {a}, {b}, {c}", f"SHF.L.W.U32.HI {b}, {a}, {self.random.randrange(32):#x}, {a}")
+            yield from (*self.arithmetic(0), f"IADD3 {d}, {d}, {a}, {self.operand()}")
+        yield "BAR.SYNC 0x0"

@@ -8,10 +8,11 @@ A *group* is as many lanes as one host vector holds, and a *part* is one group's
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from warplens.codegen.lowering.idioms import gather
-from warplens.codegen.lowering.prefetching import LINE_BYTES, distance_ahead, prefetch
+from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch_if_steady, runs_hint
+from warplens.codegen.lowering.runs import Indices, Runs
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.codegen.lowering.windows import (
@@ -33,8 +34,6 @@ from warplens.program.addresses import NARROW_MASK, STACK_TOP, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp, WorkerState
 from warplens.runtime.units.access import lane_by_lane
-
-_STRIDES_AHEAD = 2
 
 
 def routine(name: str, host: Host) -> FunctionWriter:
@@ -62,6 +61,8 @@ class _AccessRoutine:
         # A shared address may have its block's rank in the cluster above it.
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
+        if use is Use.LOAD and size == 4:
+            self._hint(in_runs=True)
         self.first = out.widen(out.lowest_lane("%mask"))
         fields = ["low", "high"] if has_high_word(space) else ["low"]
         given = [self._parts(f"%{field}") for field in fields]
@@ -81,8 +82,9 @@ class _AccessRoutine:
                 out.start("not_local")
             self._check(*highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
-                lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // size, 8)), WARP_SIZE - 1]
-                self._prefetch(self._address(self.first), map(self._address, lanes))
+                # Wide accesses that are not adjacent are to structures, which may each have a cache line.
+                lanes = sorted({*range(0, WARP_SIZE, 1 if size == 16 else 8), WARP_SIZE - 1})
+                prefetch_if_steady(out, "%pc", self._address(self.first), map(self._address, lanes))
             if is_strong:
                 self._move_scalars(use)
             else:
@@ -97,6 +99,11 @@ class _AccessRoutine:
         )
         out.start("done")
         out.do("ret i64 1")
+
+    def _hint(self, in_runs: bool) -> None:
+        """Tell optimized code whether to expect that an instruction's global words lie in runs."""
+        if self.space is Space.GLOBAL:
+            self.out.store("i32", int(in_runs), runs_hint(self.out, "%pc"))
 
     def _parts(self, words: str) -> list[str]:
         return [self.out.pick("i32", WARP_SIZE, words, self.values.lanes_of(group)) for group in self.values.groups]
@@ -146,7 +153,7 @@ class _AccessRoutine:
             pointers.append(out.at(start, out.widen(first)))
         if self.space is Space.GLOBAL:
             lines = (out.at(pointer, line) for pointer in pointers for line in range(0, run, LINE_BYTES))
-            self._prefetch(pointers[0], lines)
+            prefetch_if_steady(out, "%pc", pointers[0], lines)
         type = vector(self.element, length)
         if use is Use.STORE:
             for group, pointer in enumerate(pointers):
@@ -213,16 +220,6 @@ class _AccessRoutine:
             self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(WorkerState, "low"), lane))
         )
 
-    def _prefetch(self, pointer: str, lines: Iterable[str]) -> None:
-        """Prefetch `lines` further on, if `pointer` has a steady stride."""
-        out = self.out
-        distance = distance_ahead(out, "%pc", pointer, _STRIDES_AHEAD)
-        end = out.fresh()
-        out.require(out.value(f"icmp ne i64 {distance}, 0"), end, likely=False)
-        prefetch(out, lines, distance)
-        out.jump(end)
-        out.start(end)
-
     def _pointers(self, parts: list[str]) -> list[str]:
         """Return, for each part of some offsets, the host pointer of its first lane."""
         return [self.out.at(self.start, self.out.widen(self._first_word(part))) for part in parts]
@@ -241,7 +238,10 @@ class _AccessRoutine:
             self._load_near(self.host.permute[1])
             out.start("scattered")
         if self.size == 4 and self.host.permute:
-            self._load_two_runs(self.host.permute[1])
+            runs = Runs(self.values, (self.start, self.limit), Indices(self.lows), "apart")
+            self._deliver([[part] for part in runs.load()])
+            out.start("apart")
+            self._hint(in_runs=False)
             self._deliver(
                 [[gather(out, self.host, self.start, i, self.width)] for i in self._each("lshr", self.lows, 2)]
             )
@@ -269,41 +269,6 @@ class _AccessRoutine:
                 parts = self._each("and", self._each("lshr", parts, shifts), (1 << 8 * self.size) - 1)
             groups.append(parts)
         self._deliver(groups)
-
-    def _load_two_runs(self, permute: str) -> None:
-        """Load words that lie near either the first or the last lane of their group, with two vector loads.
-
-        This is common, because a row of a tile often ends within a group.
-        """
-        out = self.out
-        reach = 4 * self.width
-        picks = list[tuple[list[str], list[str], str]]()
-        wrong = [self._overruns(reach, "apart")]
-        for low in self.lows:
-            last = out.pick("i32", self.width, low, [self.width - 1] * self.width)
-            start = out.call(
-                self.type,
-                f"llvm.usub.sat.{overload(self.type)}",
-                (self.type, last),
-                (self.type, f"splat (i32 {reach - 4})"),
-            )
-            distances = [self._each("sub", [low], base)[0] for base in (self._broadcast_first(low), start)]
-            is_second = out.value(f"icmp uge {self.type} {distances[0]}, splat (i32 {reach})")
-            wrong += self._each("and", [self._chosen(is_second, *distances)], -reach)
-            if not picks:
-                self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
-                wrong = []
-            picks.append((self._pointers([low, start]), self._each("lshr", distances, 2), is_second))
-        self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
-        groups = []
-        for pointers, indices, is_second in picks:
-            rows = ((self.type, out.load(self.type, pointer, align=1)) for pointer in pointers)
-            both = [
-                out.call(self.type, permute, row, (self.type, index)) for row, index in zip(rows, indices, strict=True)
-            ]
-            groups.append([self._chosen(is_second, *both)])
-        self._deliver(groups)
-        out.start("apart")
 
     def _chosen(self, is_second: str, first: str, second: str) -> str:
         return self.out.value(

@@ -5,14 +5,15 @@ from collections.abc import Container
 from warplens.codegen.blocks.fusion import MemoryEffect
 from warplens.codegen.lowering import windows
 from warplens.codegen.lowering.operations import scalar_type
-from warplens.codegen.lowering.values import WARP, Lowering
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
-from warplens.codegen.lowering.windows import DATA, each_lane_unrolled, lane_word
+from warplens.codegen.lowering.windows import DATA, each_lane, lane_word
 from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, RareCall, Space, Store
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.routines import Routine
 from warplens.native.decorators import NativeFunction, symbol
 from warplens.native.records import offset_of
+from warplens.native.writer import overload
 from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, WorkerState
@@ -66,11 +67,18 @@ def _access(values: Lowering, pc: int | str, effect: Accessing, needed: Containe
     for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
         values.store(node, WORKER, DATA + VECTOR_BYTES * word)
     addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
-    _call(values, pc, effect.access, windows.STRONG * is_strong + use_of(effect).name, mask, addresses)
     if isinstance(effect, Atomic):
-        _update(values, effect, mask, any(node in needed for node in effect.results))
+        _atomic(values, pc, effect, mask, addresses, any(node in needed for node in effect.results))
+    else:
+        _call(values, pc, effect.access, windows.STRONG * is_strong + use_of(effect).name, mask, addresses)
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
         values.load(node, WORKER, DATA + VECTOR_BYTES * word)
+
+
+def call_for_word(values: Lowering, pc: int, access: Access, mask: str, addresses: list[str]) -> str:
+    """Call the routine of a plain load of one word, and return all its lanes."""
+    _call(values, pc, access, Use.LOAD.name, mask, addresses)
+    return values.out.load(WORDS, WORKER, DATA, 64)
 
 
 def load_rows(values: Lowering, pc: int, load: Load, otherwise: str) -> None:
@@ -173,41 +181,86 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str, is_str
         values.define(node, out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]"))
 
 
-def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
+def _atomic(values: Lowering, pc: int | str, atomic: Atomic, mask: str, addresses: list[str], returns: bool) -> None:
     """Emit an atomic's read-modify-write for each lane in turn. With `returns`, keep the old values.
 
-    A thread block runs on one host thread, so only global memory needs the host's atomic instructions.
+    A whole warp's short update of shared memory is checked in line and unrolled. Its routine is then the slow path.
     """
     out = values.out
-    size = atomic.access.size
-    type = f"i{8 * size}"
     given = []
     for operand in atomic.operands:
         llvm_type = warp_vector(scalar_type(operand.type))
         given.append(values.value_of(operand) if operand.uniform else out.variable(llvm_type))
         if not operand.uniform:
             out.store(llvm_type, values.lanes(operand), given[-1], align=64)
+    end = out.fresh()
+    if mask == WHOLE_WARP and atomic.access.space is Space.SHARED and len(list(walk([atomic.update]))) <= _SHORT_UPDATE:
+        slow = out.fresh()
+        start = _check_shared(values, addresses[0], atomic.access.size, slow)
+        for number in range(WARP_SIZE):
+            offset = out.value(f"load volatile i32, ptr {out.at(WORKER, offset_of(WorkerState, 'low') + 4 * number)}")
+            _update(values, atomic, given, str(number), out.at(start, out.widen(offset)), returns)
+        out.jump(end)
+        out.start(slow)
+    _call(values, pc, atomic.access, Use.ATOMIC.name, mask, addresses)
+    with each_lane(out, mask) as lane:
+        _update(
+            values,
+            atomic,
+            given,
+            lane,
+            lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8),
+            returns,
+        )
+    out.jump(end)
+    out.start(end)
+
+
+def _check_shared(values: Lowering, addresses: str, size: int, otherwise: str) -> str:
+    """Require that all lanes' shared addresses are valid. Leave them in `WorkerState.low`, and return the base."""
+    out = values.out
+    start, limit = windows.window(out, Space.SHARED, "", otherwise)
+    out.require(out.ends_within("0", size, limit), otherwise)
+    offsets = out.value(f"and {WORDS} {addresses}, splat (i32 {NARROW_MASK})")
+    out.store(WORDS, offsets, WORKER, offset_of(WorkerState, "low"), 64)
+    last = out.narrow(out.value(f"and i64 {out.value(f'sub i64 {limit}, {size}')}, {-size}"))
+    aligned = out.value(f"and {WORDS} {offsets}, splat (i32 {-size})")
+    nearest = out.call(
+        WORDS, f"llvm.umin.{overload(WORDS)}", (WORDS, aligned), (WORDS, out.splat("i32", last, WARP_SIZE))
+    )
+    wrong = out.value(f"xor {WORDS} {nearest}, {offsets}")
+    parts = [out.pick("i32", WARP_SIZE, wrong, values.lanes_of(group)) for group in values.groups]
+    values.require_none(parts, WHOLE_WARP, otherwise)
+    return start
+
+
+def _update(values: Lowering, atomic: Atomic, given: list[str], lane: str, place: str, returns: bool) -> None:
+    """Emit one lane's update of the memory at `place`. Each operand is `given` as a scalar or as a table of lanes.
+
+    A thread block runs on one host thread, so only global memory needs the host's atomic instructions.
+    """
+    out = values.out
+    size = atomic.access.size
+    type = f"i{8 * size}"
     shared = atomic.access.space is Space.SHARED
-    for lane in each_lane_unrolled(out, mask, shared and len(list(walk([atomic.update]))) <= _SHORT_UPDATE):
-        place = lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8)
-        scalars = Lowering(out, values.host, mask)
-        for formal, operand, value in zip(atomic.formals[1:], atomic.operands, given, strict=True):
-            kind = scalar_type(formal.type), formal.type.bits // 8
-            scalars.define(formal, value if operand.uniform else lane_word(out, value, 0, lane, *kind))
-        again = out.fresh()
-        out.jump(again)
-        out.start(again)
-        old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
-        scalars.define(atomic.formals[0], old)
-        new = scalars.value_of(atomic.update)
-        if shared:
-            out.store(type, new, place)
-        else:
-            swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
-            out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
-        wide = old if size == 8 else out.value(f"zext {type} {old} to i64")
-        target = out.value(f"mul i64 {lane}, 4")
-        if returns:
-            for word in range(len(atomic.results)):
-                part = out.narrow(out.value(f"lshr i64 {wide}, {32 * word}"))
-                out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)
+    scalars = Lowering(out, values.host, values.active)
+    for formal, operand, value in zip(atomic.formals[1:], atomic.operands, given, strict=True):
+        kind = scalar_type(formal.type), formal.type.bits // 8
+        scalars.define(formal, value if operand.uniform else lane_word(out, value, 0, lane, *kind))
+    again = out.fresh()
+    out.jump(again)
+    out.start(again)
+    old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
+    scalars.define(atomic.formals[0], old)
+    new = scalars.value_of(atomic.update)
+    if shared:
+        out.store(type, new, place)
+    else:
+        swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
+        out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
+    wide = old if size == 8 else out.value(f"zext {type} {old} to i64")
+    target = out.value(f"mul i64 {lane}, 4")
+    if returns:
+        for word in range(len(atomic.results)):
+            part = out.narrow(out.value(f"lshr i64 {wide}, {32 * word}"))
+            out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

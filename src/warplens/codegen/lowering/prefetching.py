@@ -9,6 +9,7 @@ from warplens.runtime.state import STRIDES, Warp
 
 LINE_BYTES = 64
 _STREAM_BYTES = 1024
+_STRIDES_AHEAD = 4
 
 
 def prefetch(out: FunctionWriter, lines: Iterable[str], distance: str) -> None:
@@ -17,16 +18,35 @@ def prefetch(out: FunctionWriter, lines: Iterable[str], distance: str) -> None:
         out.prefetch(out.at(line, distance))
 
 
-def distance_ahead(out: FunctionWriter, pc: str, pointer: str, ahead: int, streams: bool = False) -> str:
+def prefetch_if_steady(out: FunctionWriter, pc: int | str, pointer: str, lines: Iterable[str]) -> None:
+    """Prefetch `lines` further on, if an instruction's `pointer` has a steady stride."""
+    distance = distance_ahead(out, pc, pointer, _STRIDES_AHEAD)
+    end = out.fresh()
+    out.require(out.value(f"icmp ne i64 {distance}, 0"), end, likely=False)
+    prefetch(out, lines, distance)
+    out.jump(end)
+    out.start(end)
+
+
+def runs_hint(out: FunctionWriter, pc: int | str) -> str:
+    """Return the pointer to a word that says whether what an instruction's routine last loaded lay in short runs."""
+    return out.at(_history(out, pc), 12)
+
+
+def _history(out: FunctionWriter, pc: int | str) -> str:
+    """Return the pointer to an instruction's four words in `Warp.strides`, which other instructions may share."""
+    entry = out.value(f"and i64 {pc}, {STRIDES - 1}")
+    return out.at(out.at(WARP, offset_of(Warp, "strides")), out.value(f"shl i64 {entry}, 4"))
+
+
+def distance_ahead(out: FunctionWriter, pc: int | str, pointer: str, ahead: int, streams: bool = False) -> str:
     """Track the stride of an instruction's `pointer`, and return how far it will have moved `ahead` strides later.
 
     The address must keep moving by one stride, or by two that alternate. A warp's state is reused by block after block,
     so the stride may be a loop's or the grid's. An access that `streams` reads a contiguous run of bytes, so without a
     steady stride the distance leads to the bytes that follow it. For any other it is then zero.
     """
-    entry = out.value(f"and i64 {pc}, {STRIDES - 1}")
-    slot = out.value(f"shl i64 {entry}, 4")
-    place = out.at(out.at(WARP, offset_of(Warp, "strides")), slot)
+    place = _history(out, pc)
     now = out.narrow(out.value(f"ptrtoint ptr {pointer} to i64"))
     last, previous, before = (out.load("i32", place, 4 * field) for field in range(3))
     stride = out.value(f"sub i32 {now}, {last}")

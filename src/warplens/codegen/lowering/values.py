@@ -205,6 +205,8 @@ class Lowering:
         """Return the mask of a predicate by evaluating it in each group."""
         out = self.out
         width = self.width
+        if self.host.has_avx512:
+            return out.value(f"bitcast {vector('i1', WARP_SIZE)} {self.value_of(test)} to i32")
         parts = []
         for group in self.groups:
             bits = out.value(f"bitcast {vector('i1', width)} {self.part(test, group)} to i{width}")

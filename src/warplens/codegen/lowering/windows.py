@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from warplens.codegen.lowering.idioms import fenced
-from warplens.codegen.lowering.values import WARP, WHOLE_WARP
+from warplens.codegen.lowering.values import WARP
 from warplens.ir.effects import Space
 from warplens.native.records import offset_of, size_of
 from warplens.native.writer import FunctionWriter, vector
 from warplens.program.addresses import CONSTANT_BANKS, Window
-from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerState
 
 DATA = offset_of(WorkerState, "data")
@@ -70,18 +69,6 @@ def each_lane(out: FunctionWriter, mask: str) -> Iterator[str]:
     out.do(f"{rest} = and i32 {left}, {less_one}")
     out.branch(out.value(f"icmp ne i32 {rest}, 0"), top, end)
     out.start(end)
-
-
-def each_lane_unrolled(out: FunctionWriter, mask: str, unrolled: bool) -> Iterator[str]:
-    """Yield the lane for which the caller is to emit code: once inside a loop, or 32 times as a constant.
-
-    The loop is unrolled only if `unrolled` allows it and the warp is known to be whole.
-    """
-    if unrolled and mask == WHOLE_WARP:
-        yield from map(str, range(WARP_SIZE))
-        return
-    with each_lane(out, mask) as lane:
-        yield lane
 
 
 def lane_word(

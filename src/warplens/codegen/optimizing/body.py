@@ -3,19 +3,22 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from warplens.codegen.blocks.fusion import FusedBlock
+from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
 from warplens.codegen.blocks.passes import Pruned
 from warplens.codegen.lowering import accesses, registers
-from warplens.codegen.lowering.values import Lowering, needs_all_lanes
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering, needs_all_lanes
+from warplens.codegen.optimizing import indexing
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.merging import merge_loads
+from warplens.codegen.optimizing.rolling import RolledArithmetic
 from warplens.codegen.optimizing.speculation import StridePatterns, base_offsets, is_plain_load
 from warplens.ir import ops
 from warplens.ir.effects import Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
 from warplens.program.operands import Register
 
+_MOST_IN_LINE = 10  # A basic block with more indexed loads would take too long to compile.
 _SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
 
 
@@ -35,6 +38,7 @@ def emit_accesses(
     values = grouped.values
     order = list(itertools.chain(*pruned.order))
     merged = merge_loads(fused, harmless, grouped.places)
+    indexed = _indexed_loads(values, [each for each in fused.accesses if each not in grouped.places])
     stage = 0
     for instruction in fused.instructions:
         for access in instruction.accesses:
@@ -54,13 +58,27 @@ def emit_accesses(
                 accesses.take_shortcut(values, instruction.pc, access, failed)
             else:
                 _compute_in_order(values, order, inputs(access), values.groups)
-                accesses.emit(values, instruction.pc, access, pruned.needed)
+                if access in indexed:
+                    indexing.emit(values, instruction.pc, indexed[access])
+                else:
+                    accesses.emit(values, instruction.pc, access, pruned.needed)
             stage += 1
             after_stage(stage)
 
 
-def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns) -> None:
-    """Store a block's registers. Of those in `by_bases`, only a base for each row of the pattern is stored."""
+def _indexed_loads(values: Lowering, effects: list[MemoryEffect]) -> dict[MemoryEffect, indexing.IndexedLoad]:
+    """Choose the loads that are tried in line."""
+    if values.active != WHOLE_WARP or not values.host.permute:
+        return {}
+    found = {effect: indexed for effect in effects if (indexed := indexing.as_indexed(effect))}
+    return found if len(found) <= _MOST_IN_LINE else {}
+
+
+def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns, may_roll: bool = False) -> None:
+    """Store a block's registers. Of those in `by_bases`, only a base for each row of the pattern is stored.
+
+    With `may_roll`, long arithmetic is emitted as a loop over the lane groups.
+    """
     order = list(itertools.chain(*pruned.order))
     bases: dict[Register, list[str]] = {}
     others = {}
@@ -69,7 +87,7 @@ def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns) 
             bases[register] = list(map(values.value_of, value.in_rows(by_bases[register].rows).bases))
         else:
             others[register] = node
-    registers.store(values, others, lambda vectors: _store_vectors(values, vectors, order))
+    registers.store(values, others, lambda vectors: _store_vectors(values, vectors, order, may_roll))
     for register, words in bases.items():
         store_bases(values, register, words)
 
@@ -97,7 +115,7 @@ def _in_order(pruned: Pruned) -> list[Node]:
     return [node for node in itertools.chain(*pruned.order) if node in wanted and node.args]
 
 
-def _store_vectors(values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:
+def _store_vectors(values: Lowering, vectors: registers.Registers, order: list[Node], may_roll: bool) -> None:
     """Compute and store vector registers, for as many lane groups at a time as the host has registers for."""
     roots = list(vectors.values())
     _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
@@ -106,6 +124,9 @@ def _store_vectors(values: Lowering, vectors: registers.Registers, order: list[N
     together = len(values.groups)
     while together > 1 and together * alive > values.host.vector_registers * _SPILLS_TOLERATED:
         together //= 2
+    if may_roll and (rolled := RolledArithmetic(values, vectors, order)).is_worthwhile:
+        rolled.emit(min(together, len(values.groups) // 2))
+        return
     for first in values.groups[::together]:
         groups = range(first, first + together)
         _compute_in_order(values, order, roots, groups)

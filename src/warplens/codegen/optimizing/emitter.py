@@ -34,6 +34,7 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Warp, register_offset
 
 _FEWEST_IN_LOCKSTEP = 3
+_MOST_UNROLLED = 2048  # A kernel's instructions, times the lane groups, that the host can keep decoded.
 # These actions suspend lanes, which then resume together at the next instruction.
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
@@ -167,7 +168,10 @@ class OptimizingEmitter(Emitter):
 
     def store(self, lowered: LoweredBlock) -> None:
         """Store the registers. In a whole warp, a register with a stride pattern needs only its bases stored."""
-        body.store_registers(lowered.values, lowered.pruned, self._after if self._region.is_whole else {})
+        region = self._region
+        is_long = len(region.flow.meanings) * len(lowered.values.groups) > _MOST_UNROLLED
+        may_roll = is_long and region.is_whole and not self._loop
+        body.store_registers(lowered.values, lowered.pruned, self._after if region.is_whole else {}, may_roll)
         if self._loop:
             self._loop[1].close()
 
