@@ -50,6 +50,10 @@ def warm(part: str) -> None:
             launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
             for executable in kernel.internal.program.executables:
                 executable.provide_all_code()
+        if part == "watched":
+            from warplens.codegen.background import drafts
+
+            drafts.replace_when_ready()
         if part == "rarer":
             from warplens.native.linking import address_of
             from warplens.runtime import pool

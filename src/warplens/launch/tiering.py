@@ -2,6 +2,7 @@
 
 import weakref
 
+from warplens.codegen.background import drafts
 from warplens.codegen.compiled import RUNS_BEFORE_REQUESTING, WORTH_A_PROCESS
 from warplens.codegen.variants import Specialization, Tier, chosen_tier
 from warplens.launch.executable import Translation
@@ -13,6 +14,9 @@ _RUNS_WHEN_HOT = RUNS_BEFORE_REQUESTING // 2
 _MATRIX_RUNS_WHEN_HOT = 1 << 16  # Its time goes to routines, which optimizing makes no faster.
 _PATIENCE = 128
 """A kernel waits for optimized code once it is this many times as hot. It has then lost as much time as that takes."""
+_DRAFT_INSTRUCTIONS = 1 << 26
+"""After so many warp instructions under observers, their drafts have lost as much time as optimizing them takes."""
+_DRAFT_INSTRUCTIONS_IN_A_LOOP = 1 << 22
 
 
 class _Streak:
@@ -31,6 +35,18 @@ class _Streak:
 
 
 _streak = _Streak()
+_observed = 0
+"""The warp instructions that this process has run under observers."""
+
+
+def _replace_drafts_if_due(retired: int) -> None:
+    """Count some more warp instructions under observers, whose native modules may be drafts."""
+    global _observed
+    _observed += retired
+    if _observed >= _DRAFT_INSTRUCTIONS or chosen_tier() is Tier.OPTIMIZING:
+        drafts.replace_now()
+    elif _observed >= WORTH_A_PROCESS:
+        drafts.replace_when_ready()
 
 
 class Tiering:
@@ -58,6 +74,8 @@ class Tiering:
         streak = _streak.of(self._translation)
         if streak >= WORTH_A_PROCESS and self._may_optimize:
             self._translation.compiled.compile_requested()
+        if streak >= _DRAFT_INSTRUCTIONS_IN_A_LOOP and self._launch.record.subscription_count:
+            drafts.replace_now()
         self._optimize_if_due(is_in_loop=streak >= self._when_hot)
 
     def count(self, retired: int) -> None:
@@ -66,6 +84,8 @@ class Tiering:
         self._translation.retired[self._variant] += retired
         self._translation.compiled.adopt_finished()
         self._optimize_if_due(is_in_loop=False)
+        if self._launch.record.subscription_count:
+            _replace_drafts_if_due(retired)
 
     def _optimize_if_due(self, is_in_loop: bool) -> None:
         if not self._may_optimize:

@@ -16,8 +16,8 @@ Neither may the lowest integer be divided by -1, and an index must lie inside it
 """
 
 import ast
-import inspect
-import textwrap
+import functools
+import linecache
 import typing
 from collections.abc import Callable
 from typing import NamedTuple
@@ -40,12 +40,23 @@ class _Loop(NamedTuple):
     at_breaks: list[set[str]]
 
 
+@functools.lru_cache(maxsize=64)
+def _definitions(source: str) -> dict[int, ast.FunctionDef]:
+    """Parse a module, and return its functions by their first lines, which are those of any decorators."""
+    found: dict[int, ast.FunctionDef] = {}
+    statements: list[ast.AST] = [*ast.parse(source).body]
+    while statements:
+        if isinstance(statement := statements.pop(), ast.FunctionDef):
+            found[[*statement.decorator_list, statement][0].lineno] = statement
+        statements += (child for child in ast.iter_child_nodes(statement) if not isinstance(child, ast.expr))
+    return found
+
+
 def compile_function(function: NativeFunction, host: Host) -> FunctionWriter:
     """Translate a native function's source to LLVM text."""
-    lines, first_line = inspect.getsourcelines(function)
-    tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first_line - 1)
-    definition = tree.body[0]
-    assert isinstance(definition, ast.FunctionDef)
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    definition = _definitions("".join(linecache.getlines(code.co_filename, function.__globals__)))[code.co_firstlineno]
     names = [parameter.arg for parameter in definition.args.args]
     attributes = INLINING.get(function, "")
     out = FunctionWriter(symbol(function), "i64", [f"i64 %given.{name}" for name in names], attributes)

@@ -33,11 +33,11 @@ class LinkedCode(NamedTuple):
 
 
 @functools.cache
-def _target_machine(target: Host) -> Any:
+def _target_machine(target: Host, is_draft: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=1, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=0 if is_draft else 1, reloc="pic", codemodel="small"
     )
 
 
@@ -48,12 +48,13 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
+def object_code(text: str, target: Host, optimize: bool = False, is_draft: bool = False) -> bytes:
     """Compile an LLVM module to an object file.
 
-    Kernels are simplified as they are built, so only the runtime is worth the time that `optimize` takes.
+    Kernels are simplified as they are built, so only the runtime is worth the time that `optimize` takes. Code
+    that `is_draft` is translated as it stands, which takes a twentieth of that time.
     """
-    machine = _target_machine(target)
+    machine = _target_machine(target, is_draft)
     with llvm.parse_assembly(text, llvm.create_context()) as parsed:
         parsed.triple = target.triple
         parsed.data_layout = str(machine.target_data)
@@ -84,11 +85,11 @@ def cache_key(key: object) -> str:
     return cache.digest(key, host(), llvmlite.__version__, sources.digest(__name__))
 
 
-def entry(functions: Sequence[FunctionWriter], target: Host, optimize: bool = False) -> bytes:
+def entry(functions: Sequence[FunctionWriter], target: Host, optimize: bool = False, is_draft: bool = False) -> bytes:
     """Compile functions to an entry for the cache: a line with their exports and imports, and then the object file."""
     text, imports = module(functions)
     names = json.dumps([[function.name for function in functions if not function.is_private], imports])
-    return names.encode() + b"\n" + object_code(text, target, optimize)
+    return names.encode() + b"\n" + object_code(text, target, optimize, is_draft)
 
 
 def link(object_files: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> LinkedCode:
@@ -112,6 +113,7 @@ def load(
     resolve: Callable[[str], int],
     optimize: bool = False,
     label: str = "",
+    is_draft: bool = False,
 ) -> LinkedCode:
     """Link the code that is cached under `key`, or else compile and link the functions that `write` returns.
 
@@ -119,7 +121,7 @@ def load(
     names the code in a perf map.
     """
     with LOCK:
-        stored = cache.cached(KIND, cache_key(key), lambda: entry(write(), host(), optimize))
+        stored = cache.cached(KIND, cache_key(key), lambda: entry(write(), host(), optimize, is_draft))
         names, _, code = stored.partition(b"\n")
         exports, imports = json.loads(names)
         linked = link([code], {name: resolve(name) for name in imports}, exports)

@@ -47,11 +47,13 @@ from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, ResidentArguments, reserved
 from warplens.launch.memory.definedness import Definedness
 from warplens.native.intrinsics import ROW
-from warplens.native.linking import address_of
+from warplens.native.linking import address_of, allow_drafts
 from warplens.native.records import Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import register_offset
+
+allow_drafts(__name__.rpartition(".")[0])
 
 _WINDOW = np.dtype([(name, np.int64) for name in layout(WatchedWindow)])
 EXACT_BUDGET = 1 << 13

@@ -7,6 +7,7 @@ It only fills entries that are reserved already, so the cache's folder can be re
 import contextlib
 import functools
 import gc
+import importlib
 import os
 import pickle
 import signal
@@ -15,9 +16,9 @@ import sys
 import time
 
 from warplens import cache, sources
-from warplens.codegen.background.jobs import FLOWS, MESSAGE_BYTES, Job
+from warplens.codegen.background.jobs import FLOWS, MESSAGE_BYTES, Job, ModuleJob
 from warplens.codegen.compiler import KernelCompiler
-from warplens.native import jit
+from warplens.native import jit, linking
 
 _IDLE_SECONDS = 5
 _SECONDS_AFTER_THE_LAST_JOB_CAME = 120
@@ -33,10 +34,13 @@ def _compiler(kernel: str, keeps_all: bool) -> KernelCompiler | None:
     return KernelCompiler(lambda: flow, keeps_all)
 
 
-def carry_out(job: Job) -> None:
-    """Compile a region into its reserved entry, unless another process has begun to or this one has other source."""
+def carry_out(job: Job | ModuleJob) -> None:
+    """Compile code into its reserved entry, unless another process has begun to or this one has other source."""
 
     def make() -> bytes | None:
+        if isinstance(job, ModuleJob):
+            importlib.import_module(job.module)
+            return jit.entry(linking.write_module(job.module), job.host, optimize=True)
         if not (compiler := _compiler(job.kernel, job.keeps_all)):
             return None
         return jit.entry([compiler.write(job.blocks, job.variant, job.is_whole, job.host)], job.host)
@@ -46,7 +50,7 @@ def carry_out(job: Job) -> None:
         cache.fill(jit.KIND, job.code, make)
 
 
-def _receive(connection: socket.socket, seconds: float) -> Job | None:
+def _receive(connection: socket.socket, seconds: float) -> Job | ModuleJob | None:
     """Return the next job, or None if none comes within `seconds`."""
     connection.settimeout(seconds)
     try:
@@ -59,10 +63,15 @@ def _receive(connection: socket.socket, seconds: float) -> Job | None:
 def serve(connection: socket.socket) -> None:
     """Do jobs until none comes for a while.
 
-    Baseline code goes first, since it gains the most. So does the latest kernel, which is likely to be running still.
+    Native modules go first, since all kernels share them, and then baseline code, which gains the most. So does the
+    latest kernel, which is likely to be running still.
     """
-    waiting: list[Job] = []
+    waiting: list[Job | ModuleJob] = []
     arrivals: dict[str, int] = {}
+
+    def urgency(job: Job | ModuleJob) -> tuple[int, int]:
+        return (2, 0) if isinstance(job, ModuleJob) else (job.variant is None, arrivals[job.kernel])
+
     while True:
         job = _receive(connection, 0 if waiting else _IDLE_SECONDS)
         if not (job or waiting):
@@ -71,11 +80,12 @@ def serve(connection: socket.socket) -> None:
                 return
         if job:
             signal.alarm(_SECONDS_AFTER_THE_LAST_JOB_CAME)
-            arrivals[job.kernel] = time.monotonic_ns()
+            if isinstance(job, Job):
+                arrivals[job.kernel] = time.monotonic_ns()
             waiting.append(job)
             continue
-        waiting.remove(job := max(waiting, key=lambda each: (each.variant is None, arrivals[each.kernel])))
-        with contextlib.suppress(Exception):  # The program meets the same error if it compiles the region itself.
+        waiting.remove(job := max(waiting, key=urgency))
+        with contextlib.suppress(Exception):  # The program meets the same error if it compiles the code itself.
             carry_out(job)
 
 

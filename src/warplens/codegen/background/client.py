@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 
-from warplens.codegen.background.jobs import MESSAGE_BYTES, Job
+from warplens.codegen.background.jobs import MESSAGE_BYTES, Job, ModuleJob
 from warplens.cores import usable_cores
 
 _MOST_PROCESSES = 4
@@ -22,7 +22,7 @@ _sockets: dict[socket.socket, os.stat_result] = {}
 _is_unavailable = False
 
 
-def submit(job: Job) -> bool:
+def submit(job: Job | ModuleJob) -> bool:
     """Offer a job to all the processes, of which the first to be free does it. Return whether any has received it."""
     global _is_unavailable
     message = pickle.dumps(job)

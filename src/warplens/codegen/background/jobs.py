@@ -27,3 +27,13 @@ class Job(NamedTuple):
     variant: Specialization | None
     is_whole: bool
     host: Host
+
+
+class ModuleJob(NamedTuple):
+    """A module of native functions to optimize. The other fields are those of a `Job`."""
+
+    folder: str
+    source: str
+    module: str
+    code: str
+    host: Host
