@@ -47,7 +47,7 @@ def _definitions(source: str) -> dict[int, ast.FunctionDef]:
     statements: list[ast.AST] = [*ast.parse(source).body]
     while statements:
         if isinstance(statement := statements.pop(), ast.FunctionDef):
-            found[[*statement.decorator_list, statement][0].lineno] = statement
+            found[min([statement.lineno, *(each.lineno for each in statement.decorator_list)])] = statement
         statements += (child for child in ast.iter_child_nodes(statement) if not isinstance(child, ast.expr))
     return found
 

@@ -54,7 +54,8 @@ BLOCK_VIEWS = FIRST_CLUSTER_PHASE + CLUSTER_PHASES
 threads have acquired. A cluster's first block also has what proxy fences cover, and a ring for the cluster's barrier.
 """
 LOAD_SLOTS = 64
-JOIN_CACHE = 256
+JOIN_CACHE = 1 << 13
+"""After a grid's barrier, all blocks make much the same joins, of several nodes for each block."""
 PRUNING_SLOTS = 256
 
 

@@ -32,6 +32,7 @@ LANE_KEY_BITS = 6
 """The bits that a key has between its cluster's tag and the bits for an owner."""
 LEAST_ALLOWANCE = 1 << 13
 _NODE_BYTES = 4 * ROW
+_SCATTER = 5063  # Near the golden section of the cache of joins, so that runs of nodes spread evenly.
 _NEEDS_NO_FENCE = AccessMode.MBARRIER.value | AGENT_MASK << AGENT_SHIFT
 
 
@@ -130,7 +131,10 @@ def join(pool: ViewPool, first: int, second: int) -> int:
 @noinline
 def _join(pool: ViewPool, first: int, second: int, level: int) -> int:
     """Join two different nodes. The result is one of them where it can be, so that equal subtrees become identical."""
-    slot = 4 * ((first * 31 + second) % JOIN_CACHE)
+    lower = min(first, second)
+    second = max(first, second)
+    first = lower
+    slot = 4 * ((first * _SCATTER + second) % JOIN_CACHE)
     if pool.joins[slot] == first and pool.joins[slot + 1] == second:
         return pool.joins[slot + 2]
     is_first = True
@@ -142,7 +146,7 @@ def _join(pool: ViewPool, first: int, second: int, level: int) -> int:
         pool.children[8 * level + i] = child
         is_first &= child == one
         is_second &= child == other
-    node = first if is_first and (first < second or not is_second) else second if is_second else _build(pool, level)
+    node = first if is_first else second if is_second else _build(pool, level)
     pool.joins[slot] = first
     pool.joins[slot + 1] = second
     pool.joins[slot + 2] = node
