@@ -24,6 +24,10 @@ __global__ void overrun(int* p, int wrong) {
   __syncthreads();
   p[ID] += first[threadIdx.x + 32 * (ID == wrong)] + second[threadIdx.x + 32 * (ID == -wrong)];
 }
+__global__ void mirror(int* p, int wrong) {
+  if (blockIdx.x < gridDim.x / 2) { if (p[ID] == -1) __trap(); }
+  else p[ID == wrong ? 40000 : ID] = 7;
+}
 __global__ void timed(int* p, int wrong) { p[ID] = clock(); }
 __global__ void counted(int* p, int wrong) { atomicAdd(p, 1); }
 """
@@ -78,6 +82,20 @@ def test_what_becomes_of_a_tentative_run(kernels, name, options, outcome, has_he
     with grids.forced(has_helpers, first_pause=1000):
         assert watched(kernels[name], threads=3, **options) == expected
     assert list(outcomes) == ([outcome] if outcome else []) and bool(expected[0]) == (outcome == "undone")
+
+
+@pytest.mark.parametrize("has_helpers", [False, True])
+@pytest.mark.parametrize(
+    ("wrong", "attempts"), [(-1, {"undone": 1, "committed": 2}), (90_000, {"undone": 2})], ids=["correct", "racy"]
+)
+def test_a_buffer_that_only_the_later_blocks_write(wrong, attempts, has_helpers, outcomes, monkeypatch):
+    """At first the buffer is taken to be an input, whose reads leave no trace."""
+    monkeypatch.setattr(parallel, "_BYTES_FOR_A_THREAD", 1)
+    kernel = warplens.loads(SOURCE)["mirror"]
+    expected = watched(kernel, wrong, threads=1)
+    with grids.forced(has_helpers, first_pause=1000):
+        assert [watched(kernel, wrong, threads=3) for _ in range(2)] == [expected] * 2
+    assert outcomes == attempts and bool(expected[0]) == (wrong > 0)
 
 
 def test_a_kernel_prints_once_and_is_not_tried_again(kernels, outcomes, capsys):

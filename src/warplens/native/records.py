@@ -34,7 +34,7 @@ class Words(Array[int]):
 
     @classmethod
     def at(cls, address: int) -> Self:
-        return cls(address, FieldType(4))
+        return cls(address, _WORD)
 
 
 class Record:
@@ -43,7 +43,7 @@ class Record:
     address: int
 
     def __init__(self, address: int) -> None:
-        object.__setattr__(self, "address", address)
+        self.address = address
 
     @classmethod
     def at(cls, address: int) -> Self:
@@ -78,6 +78,7 @@ class FieldType(NamedTuple):
 
 
 INT = FieldType(8)
+_WORD = FieldType(4)
 
 
 def type_of(annotation: Any) -> FieldType:
@@ -116,7 +117,12 @@ def _layout(record: Any) -> dict[str, tuple[int, FieldType]]:
 
 
 def size_of(record: type[Record]) -> int:
-    offset, kind = next(reversed(layout(record).values()))
+    return _size_of(typing.cast(Hashable, record))
+
+
+@functools.cache
+def _size_of(record: Any) -> int:
+    offset, kind = next(reversed(_layout(record).values()))
     return offset + kind.size
 
 

@@ -66,6 +66,12 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     usage = _buffer_of(checker, cells, pattern)
     if not usage.address or cells.defined.address and undefined_memory.has_bytes(cells, pattern, False):
         return False
+    if cells.is_input:
+        if cells.has_footprint:
+            sharing.mark_pages(cells, pattern)
+            bitmaps.add(cells.bitmaps[Plane.READ], pattern, pattern.base)
+        note_plain_access(watched, lanes)
+        return True
     if cells.used_pages:
         sharing.mark_pages(cells, pattern)
     if checker.phases and cells.has_footprint:

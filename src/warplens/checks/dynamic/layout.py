@@ -1,10 +1,12 @@
 """Allocate the state of a watched run, and read its results."""
 
 import contextlib
+import copy
 import ctypes
 import mmap
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +32,7 @@ from warplens.checks.dynamic.state import (
     OWNER_MASK,
     VARIANT_MASK,
     VARIANT_SHIFT,
+    BufferUsage,
     CellAccess,
     Cells,
     CheckerLimit,
@@ -55,7 +58,7 @@ from warplens.runtime.state import register_offset
 
 allow_drafts(__name__.rpartition(".")[0])
 
-_WINDOW = np.dtype([(name, np.int64) for name in layout(WatchedWindow)])
+_WINDOW, _USAGE = (np.dtype([(name, np.int64) for name in layout(each)]) for each in (WatchedWindow, BufferUsage))
 EXACT_BUDGET = 1 << 13
 """How many cells the general path may visit in one launch before histories become compact."""
 SPARE_LOG_BYTES = 1 << 18
@@ -65,6 +68,7 @@ _ARENA_BYTES = 1 << 30
 _ARENA_FACTOR = 32  # The arena also grows with the launch's memory.
 _LARGEST_ARENA = 1 << 38
 _VIEW_NODES = 1 << 24
+_VIEW_BYTES = _VIEW_NODES * (32 + 4 + 1)
 _FIRST_BUCKETS = 64
 _LIMITS = {
     CheckerLimit.MEMORY: "the checker has no more memory for its records",
@@ -91,20 +95,24 @@ def _edges(buffers: list[Buffer]) -> NDArray[np.int64]:
 class CheckerMemory:
     """Owns the memory behind a launch's `CheckerState`, and reads results out of it.
 
-    The cells lie in reserved address space, which takes physical memory only where it is written. A checker that
-    `is_one_of_several` for its launch sees only parts of each window, so it is more sparing with memory.
+    The cells lie in reserved address space, which takes physical memory only where it is written. A checker that is
+    given `inputs`, the windows that it need not expect writes to, is one of several for its launch. It sees only parts
+    of each window, so it is more sparing with memory.
     """
 
-    def __init__(self, launch: Launch, instrument: CheckerInstrument, is_one_of_several: bool = False) -> None:
-        self._has_huge_pages = not is_one_of_several
+    def __init__(self, launch: Launch, instrument: CheckerInstrument, inputs: Sequence[int] | None = None) -> None:
+        self._is_one_of_several = inputs is not None
         self._kept: list[object] = []
+        self._own_arrays: dict[str, NDArray[Any]] = {}
+        """The arrays that native code changes, by the fields that point to them."""
         self._instrument = instrument
         self._heap_bits: Definedness | None = None
         summary = instrument.summary
         sizes = launch.space.window_extents(launch.window_table)
-        arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA)
-        self._free = self.reserve(arena_bytes + 8 * launch.blocks * launch.warps)
-        self.checker = checker = CheckerState.at(self._allocate(size_of(CheckerState)))
+        self._serials = launch.blocks * launch.warps
+        self._arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA) + 8 * self._serials
+        self._open_arena()
+        checker = self.checker
         checker.block_warps = launch.warps
         checker.warps = launch.warps * launch.record.cluster_blocks
         checker.has_matrices = summary.has_matrices
@@ -131,13 +139,37 @@ class CheckerMemory:
             bool(launch.lineage) or isinstance(arguments, ResidentArguments) and arguments.is_followed
         )
         checker.spare_log_bytes = SPARE_LOG_BYTES
-        checker.repeats_shift = 6 if is_one_of_several else 2
-        self._windows = np.zeros(0, _WINDOW)
+        checker.repeats_shift = 6 if self._is_one_of_several else 2
+        checker.barrier_count = summary.barriers + 1
+        checker.bucket_count = _FIRST_BUCKETS
+        self._owner_bits = max((checker.owners - 1).bit_length(), 3)
+        self._top = -(-(tag_bits + self._owner_bits + views.LANE_KEY_BITS) // 3)
+        self._own_arrays["windows"] = np.zeros(0, _WINDOW)
         self._describe_windows(launch, sizes)
+        if inputs:
+            self._own_arrays["windows"]["is_input"][inputs] = True
         self._describe_sites(instrument.site_tables(launch.executable))
-        self._lay_out_order(launch, summary, tag_bits)
-        checker.free = self._free
-        checker.arena_end = checker.address + arena_bytes + 8 * launch.blocks * launch.warps
+        self._lay_out()
+
+    def copy(self) -> "CheckerMemory":
+        """Return another checker like this one, which has not run yet. That is much quicker than making one."""
+        other = copy.copy(self)
+        other._separate()  # noqa: SLF001
+        return other
+
+    def _separate(self) -> None:
+        """Give a shallow copy memory of its own, in place of all that native code changes."""
+        original = self.checker
+        self._kept = [self._kept]
+        self._open_arena()
+        ctypes.memmove(self.checker.address, original.address, size_of(CheckerState))
+        self._own_arrays = {field: array.copy() for field, array in self._own_arrays.items()}
+        self._lay_out()
+
+    def _open_arena(self) -> None:
+        """Reserve the arena, which starts with the `CheckerState` and is followed by the nodes of the views."""
+        self._free = self.reserve(self._arena_bytes + _VIEW_BYTES + 64)
+        self.checker = CheckerState.at(self._allocate(size_of(CheckerState)))
 
     def _link_rare_paths(self, summary: KernelSummary) -> None:
         """Compile the parts of the checker that most kernels do without, if this launch needs them."""
@@ -157,43 +189,56 @@ class CheckerMemory:
         self._free = start + size + -size % 64
         return start
 
-    def _lay_out_order(self, launch: Launch, summary: KernelSummary, tag_bits: int) -> None:
-        """Set up the views, the histories and the tables that grow."""
+    def _lay_out(self) -> None:
+        """Set up the views, the histories and the tables that grow, and point to the other memory that is written."""
         checker = self.checker
-        checker.access, checker.replayed = (CellAccess.at(self._allocate(size_of(CellAccess))) for _ in range(2))
-        checker.histories = HistoryPool.at(self._allocate(size_of(HistoryPool)))
-        checker.histories.budget = EXACT_BUDGET
-        checker.views = pool = ViewPool.at(self._allocate(size_of(ViewPool)))
-        checker.bucket_count = _FIRST_BUCKETS
-        checker.barrier_count = summary.barriers + 1
         sizes = {
+            "access": size_of(CellAccess),
+            "replayed": size_of(CellAccess),
             "no_clocks": 4 * checker.owners,
             "buckets": 8 * _FIRST_BUCKETS,
             "barrier_pcs": 8 * checker.barrier_count,
             "first_variants": 8 * checker.site_count,
             "spare_sites": 4 * checker.site_count,
-            "executions": 8 * launch.blocks * launch.warps,
+            "histories": size_of(HistoryPool),
+            "views": size_of(ViewPool),
+            "executions": 8 * self._serials,
             "variants": size_of(Variant) * (VARIANT_MASK + 1),
             "patterns": patterns.TABLE_BYTES,
         }
         for field, size in sizes.items():
             setattr(checker, field, self._allocate(size))
-        pool.owner_bits = max((checker.owners - 1).bit_length(), 3)
-        pool.top = -(-(tag_bits + pool.owner_bits + views.LANE_KEY_BITS) // 3)
+        checker.free = self._free
+        checker.arena_end = end = checker.address + self._arena_bytes
+        checker.histories.budget = EXACT_BUDGET
+        pool = checker.views
+        pool.owner_bits = self._owner_bits
+        pool.top = self._top
         pool.used = 1
         pool.capacity = _VIEW_NODES
         pool.allowance = views.LEAST_ALLOWANCE
-        start = self.reserve(_VIEW_NODES * (32 + 4 + 1))
+        start = end + -end % 64
         pool.nodes = Words.at(start)
         pool.roots = Words.at(start + 32 * _VIEW_NODES)
         pool.marks = start + 36 * _VIEW_NODES
+        self._attach_windows()
+
+    def _attach_windows(self) -> None:
+        """Point to the arrays that native code changes, and reserve shadow memory for the windows."""
+        checker = self.checker
+        for field, array in self._own_arrays.items():
+            setattr(checker, field, array_at(array))
+        checker.shadow_memory[0] = self.reserve(self._shadow_bytes + 1)
+        if self._has_large_window:
+            checker.shadow_memory[1] = self.reserve(self._shadow_bytes, is_large=not self._is_one_of_several)
 
     def add_windows(self, launch: Launch) -> None:
         """Describe the windows that a running launch has gained. The others keep their cells."""
         self._describe_windows(launch, launch.space.window_extents(launch.window_table))
+        self._attach_windows()
 
     def _describe_windows(self, launch: Launch, sizes: NDArray[np.int64]) -> None:
-        """Fill in what the cells of each window will need, and reserve their memory."""
+        """Fill in what the cells of each window will need."""
         checker = self.checker
         windows = np.zeros(len(sizes), _WINDOW)
         windows["size"] = sizes
@@ -215,26 +260,24 @@ class CheckerMemory:
         for address, definedness in followed if self._instrument.follows_global else ():
             for window, done in enumerate(range(0, definedness.size, 1 << WINDOW_BITS), address >> WINDOW_BITS):
                 defined[window], offsets[window] = definedness.address, done
-        opened = np.flatnonzero(self._windows["cells"])
-        windows[opened] = self._windows[opened]
-        self._windows = windows
-        checker.windows = array_at(windows)
+        before = self._own_arrays["windows"]
+        opened = np.flatnonzero(before["cells"])
+        windows[opened] = before[opened]
+        self._own_arrays["windows"] = windows
         checker.has_aliases = any(buffer.alias for buffer in buffers)
         if launch.space.has_gaps:
             self._describe_gaps(buffers)
-        most = shadow_memory.most_bytes(checker, int(sizes.sum()), int(np.count_nonzero(sizes)))
-        checker.shadow_memory[0] = self.reserve(most + 1)
-        if 2 * sizes.max() + ROW * ROW_BYTES >= shadow_memory.LARGE_BYTES:
-            checker.shadow_memory[1] = self.reserve(most, is_large=self._has_huge_pages)
+        self._shadow_bytes = shadow_memory.most_bytes(checker, int(sizes.sum()), int(np.count_nonzero(sizes)))
+        self._has_large_window = 2 * sizes.max() + ROW * ROW_BYTES >= shadow_memory.LARGE_BYTES
 
     def _describe_gaps(self, buffers: list[Buffer]) -> None:
         edges = _edges(buffers)
-        usages = np.zeros((len(edges) + 1, 2), np.int64)
+        usages = np.zeros(len(edges) + 1, _USAGE)
+        usages["is_written"][0] = True
         self._kept += [edges, usages]
+        self._own_arrays["usages"] = usages
         self.checker.edges = array_at(edges)
         self.checker.edge_count = len(edges)
-        self.checker.usages = array_at(usages)
-        self.checker.usages[0].is_written = True
 
     def _describe_sites(self, tables: SiteTables) -> None:
         """Point to the tables of the kernel's sites, or to copies of those that a launch changes."""
@@ -248,6 +291,8 @@ class CheckerMemory:
             "site_modes": tables.modes,
             "updates": tables.updates,
             "undefined_registers": tables.unwritten,
+        }
+        self._own_arrays |= {
             "bounds": np.maximum(tables.bounds, (checker.shared_floor, 0, 0)),
             "groups": tables.groups.copy(),
             "extremes": np.zeros(2 * (len(self.intended) + 1) * size_of(ExtremeAccess), np.uint8),
@@ -267,6 +312,10 @@ class CheckerMemory:
     def losses(self) -> list[str]:
         """Describe the ways in which the launch has outgrown the checker's precision."""
         return [_LOSSES[loss] for loss in Loss(self.checker.losses)]
+
+    @property
+    def is_past_limit(self) -> bool:
+        return bool(self.checker.limit or self.checker.views.is_full)
 
     def reports(self) -> list[AnyReport]:
         """Return the reports so far, oldest first. Raise an error if the launch has passed a limit of the checker."""
@@ -326,10 +375,13 @@ class CheckerMemory:
                 yield cells.window, footprint
 
     def reserve(self, size: int, is_large: bool = False) -> int:
-        """Reserve zeroed memory and return its address. If it `is_large`, huge pages are requested."""
+        """Reserve zeroed memory and return its address. If it `is_large`, huge pages are requested.
+
+        Some systems give them unasked, which for each of several checkers would waste most of one in every region.
+        """
         region = reserved(size, "to watch this launch")
-        if is_large and hasattr(mmap, "MADV_HUGEPAGE"):
+        if (is_large or self._is_one_of_several) and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
-                region.madvise(mmap.MADV_HUGEPAGE)
+                region.madvise(mmap.MADV_HUGEPAGE if is_large else mmap.MADV_NOHUGEPAGE)
         self._kept.append(first := ctypes.c_char.from_buffer(region))
         return ctypes.addressof(first)

@@ -7,11 +7,15 @@ among that worker's blocks. The tentative run counts only if it proves that thos
 - no checker has a report that matters, or has lost any precision; and
 - no byte that one worker has written was used by another, or by the paused run.
 
+A window that the paused run has only read is taken to be an *input*, whose reads the workers need not record. If one of
+them writes there after all, the run is undone and made again without inputs.
+
 Otherwise its stores are undone, and the paused run goes on as if nothing had happened. So every finding comes from the
 run on one thread, and nothing about it depends on the number of threads.
 """
 
 import contextlib
+import functools
 import time
 import weakref
 from collections import defaultdict
@@ -28,11 +32,12 @@ from warplens.checks.dynamic.summary import remembered
 from warplens.errors import Error
 from warplens.ir.effects import Call, Semantics
 from warplens.launch import tentative, threads
+from warplens.launch.executable import Executable
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
 from warplens.launch.tentative import Irrevocable, TentativeRun
-from warplens.native.linking import address_of, callable_of
+from warplens.native.linking import address_of, callable_of, quick_callable_of
 from warplens.native.records import array_at
 from warplens.runtime.units.launch_control import cancel_next_cluster
 
@@ -42,10 +47,16 @@ if TYPE_CHECKING:
 FIRST_PAUSE = 1 << 15
 """After so many warp instructions, a run first looks at how long it will take."""
 _FIRST_REVIEW_SECONDS = 0.25
+_HUGE_SAVED_BYTES = 4 * shadow_memory.LARGE_BYTES
+_BYTES_FOR_A_THREAD = 1 << 25
+"""Workers' bitmaps are compared on a thread for each so many bytes of a window that they have used."""
 _GROWTH = 4  # Each pause and each review comes this many times as late as the one before.
 
 _serial = weakref.WeakSet[CheckerInstrument]()
 """The kernels whose tentative run has been discarded. Their later launches would most likely go the same way."""
+_late_writers = weakref.WeakSet[CheckerInstrument]()
+"""The kernels that have written to what was taken to be an input."""
+_depend_on_timing = weakref.WeakKeyDictionary[Executable, bool]()
 
 IsHarmless = Callable[[CheckerMemory], bool]
 """A function that says whether none of a checker's reports is a finding, or could contribute to one."""
@@ -75,10 +86,12 @@ def finish(
         queue = launch.queue
         if queue.children or queue.tail or _depends_on_timing(launch):
             continue
-        checkers = _Checkers(launch, observer, instrument, memory, is_harmless, floats.fresh() if floats else None)
-        observers = [checkers, checkers.floats] if checkers.floats else [checkers]
-        if not (checkers.are_clean() and _attempt(TentativeRun(run, *observers, threads=count), checkers)):
-            _serial.add(instrument)
+        while instrument not in _serial:
+            checkers = _Checkers(launch, observer, instrument, memory, is_harmless, floats.fresh() if floats else None)
+            observers = [checkers, checkers.floats] if checkers.floats else [checkers]
+            if checkers.are_clean() and _attempt(TentativeRun(run, *observers, threads=count), checkers):
+                break
+            (_late_writers if checkers.has_written_input else _serial).add(instrument)
 
 
 def _may_be_independent(launch: Launch) -> bool:
@@ -95,7 +108,9 @@ def _depends_on_timing(launch: Launch) -> bool:
         routines = (effect.routine for each in meanings for effect in each.effects if isinstance(effect, Call))
         return [launch.executable.reads_clock or any(routine is cancel_next_cluster for routine in routines)]
 
-    return any(remembered("timing dependence", launch.kernel, None, analyse))
+    if launch.executable not in _depend_on_timing:
+        _depend_on_timing[launch.executable] = any(remembered("timing dependence", launch.kernel, None, analyse))
+    return _depend_on_timing[launch.executable]
 
 
 def _attempt(run: TentativeRun, checkers: "_Checkers") -> bool:
@@ -109,6 +124,7 @@ def _attempt(run: TentativeRun, checkers: "_Checkers") -> bool:
         checkers.merge()
     else:
         run.discard()
+        checkers.note_written_inputs()
         checkers.undo()
     checkers.release()
     return is_valid
@@ -148,24 +164,28 @@ class _Checkers(Observer):
         self._first = first
         self._is_harmless = is_harmless
         self._others: list[CheckerMemory] = []
+        unwritten = [cells.window for cells in first.used_windows() if not _is_written(cells)]
+        self._inputs = [] if instrument in _late_writers else unwritten
+        self.has_written_input = False
 
-    def _reserve_saved_windows(self, memory: CheckerMemory) -> None:
+    @functools.cached_property
+    def _model(self) -> CheckerMemory:
+        """A checker that never runs, and that those of the workers are copies of."""
+        memory = CheckerMemory(self._launch, self._instrument, self._inputs)
         starts = []
         for sizes in undo.needed_bytes(self._launch.space.window_extents(self._launch.window_table)):
-            is_large = sizes.max() >= shadow_memory.LARGE_BYTES
+            is_large = sizes.max() >= _HUGE_SAVED_BYTES
             starts.append(memory.reserve(int(sizes.sum()), is_large) + np.cumsum(sizes) - sizes)
         self._saved_windows = np.stack(starts, axis=1)
-
-    def attach(self, worker: int) -> int:
-        memory = CheckerMemory(self._launch, self._instrument, is_one_of_several=True)
-        self._others.append(memory)
-        if not worker:
-            self._reserve_saved_windows(memory)
         checker = memory.checker
         checker.keeps_bitmaps = True
         checker.save_pattern = address_of(undo.save_pattern)
         checker.undo = array_at(self._saved_windows)
-        return checker.address
+        return memory
+
+    def attach(self, worker: int) -> int:
+        self._others.append(memory := self._model.copy())
+        return memory.checker.address
 
     def are_clean(self) -> bool:
         """Whether the blocks so far have no finding, and the checkers would have seen any."""
@@ -174,10 +194,19 @@ class _Checkers(Observer):
         everyone = [self._first, *self._others]
         if any(each.checker.is_tainted for each in everyone) or any(each.checker.losses for each in self._others):
             return False
-        if not all(map(self._is_harmless, everyone)) or any(map(_may_conflict, _by_window(everyone).values())):
+        if not all(self._is_harmless(each) for each in everyone if each.checker.newest_report or each.is_past_limit):
+            return False
+        windows = _by_window(everyone)
+        if any(any(map(_is_written, windows[window])) for window in self._inputs):
+            return False
+        if any(_may_conflict(cells, self._launch.host_threads) for cells in windows.values()):
             return False
         widest = extents.widest(extent for each in everyone for extent in each.shared_extents())
         return not any(extents.InferredLayout(widest, self._first.checker.shared_floor).overruns())
+
+    def note_written_inputs(self) -> None:
+        used = (cells for memory in self._others for cells in memory.used_windows())
+        self.has_written_input = any(cells.is_input and _is_written(cells) for cells in used)
 
     def merge(self) -> None:
         """Add the workers' footprints to the paused run's."""
@@ -188,6 +217,7 @@ class _Checkers(Observer):
 
     def release(self) -> None:
         """Free the workers' memory. That takes a good part of the run's time, so it is not waited for."""
+        vars(self).pop("_model", None)  # Its copies keep its memory.
         threads.start(self._others.clear)
 
     def undo(self) -> None:
@@ -206,12 +236,29 @@ def _by_window(memories: list[CheckerMemory]) -> dict[int, list[Cells]]:
     return found
 
 
-def _may_conflict(window: list[Cells]) -> bool:
+def _is_written(cells: Cells) -> bool:
+    return bool(cells.is_written or cells.bitmaps[Plane.WRITTEN].high)
+
+
+def _may_conflict(window: list[Cells], most_threads: int) -> bool:
     """Whether the workers that have these cells for one window may have shared a byte that one of them wrote."""
-    if any(cells.bitmaps[plane].high for cells in window for plane in (Plane.STRONG_READ, Plane.STRONG_WRITE)):
-        return True
-    if len(window) == 1 or not any(cells.bitmaps[Plane.WRITTEN].high for cells in window):
-        return False
     addresses = np.array([cells.address for cells in window], np.int64)
-    scratch = np.empty_like(addresses)
-    return bool(callable_of(sharing.conflict_in)(array_at(addresses), len(window), array_at(scratch)))
+    given = array_at(addresses), len(window)
+    if quick_callable_of(sharing.has_strong_access)(*given):
+        return True
+    shared_bytes = quick_callable_of(sharing.bytes_to_compare)(*given)
+    parts = min(-(-shared_bytes // _BYTES_FOR_A_THREAD), most_threads)
+    are_apart = [False] * parts
+
+    def compare(part: int) -> None:
+        scratch = np.empty_like(addresses)
+        are_apart[part] = not callable_of(sharing.conflict_in)(*given, array_at(scratch), part, parts)
+
+    others = [threads.start(functools.partial(compare, part)) for part in range(1, parts)]
+    try:
+        if parts:
+            compare(0)
+    finally:
+        for ended in others:
+            ended.wait()
+    return not all(are_apart)

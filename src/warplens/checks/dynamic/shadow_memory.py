@@ -58,6 +58,7 @@ def _open(checker: CheckerState, number: int) -> Cells:
     cells.next = checker.opened
     checker.opened = cells.address
     cells.slack = window.slack
+    cells.is_input = window.is_input
     cells.defined = DefinedBits.at(window.defined)
     cells.defined_offset = window.defined_offset
     cells.has_footprint = checker.keeps_footprints and number >= Window.FIRST_BUFFER

@@ -73,12 +73,38 @@ def _bitmap_bytes_in(cells: Cells, page: int) -> int:
 
 
 @native
-def conflict_in(window: Array[int], count: int, users: Array[int]) -> int:
-    """Whether one worker has written a byte that another has used, given the addresses of `count` workers' cells.
+def has_strong_access(window: Array[int], count: int) -> int:
+    """Whether any worker has made a strong access to a window, given the addresses of `count` workers' cells."""
+    found = 0
+    for number in range(count):
+        cells = Cells.at(window[number])
+        found |= cells.bitmaps[Plane.STRONG_READ].high | cells.bitmaps[Plane.STRONG_WRITE].high
+    return found != 0
 
-    `users` is scratch space for as many addresses.
+
+@native
+def bytes_to_compare(window: Array[int], count: int) -> int:
+    """Return how many bytes of a window `conflict_in` would look at, summed over the workers."""
+    written = 0
+    for number in range(count):
+        written |= Cells.at(window[number]).bitmaps[Plane.WRITTEN].high
+    pages = 0
+    for page in range(page_count(Cells.at(window[0]).size) if written else 0):
+        user_count = 0
+        for number in range(count):
+            user_count += peek(Cells.at(window[number]).used_pages + page, 1)
+        pages += user_count if user_count > 1 else 0
+    return pages << _PAGE_SHIFT
+
+
+@native
+def conflict_in(window: Array[int], count: int, users: Array[int], part: int, parts: int) -> int:
+    """Whether one worker has written a byte that another has used, in one of some equal parts of a window.
+
+    `users` is scratch space for `count` addresses.
     """
-    for page in range(page_count(Cells.at(window[0]).size)):
+    pages = page_count(Cells.at(window[0]).size)
+    for page in range(pages * part // parts, pages * (part + 1) // parts):
         user_count = 0
         for number in range(count):
             users[user_count] = window[number]

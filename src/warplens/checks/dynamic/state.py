@@ -164,6 +164,8 @@ class Cells(Record):
     repeated_bytes: int
     updates: int
     """The address of the window's `updates.Updates`, or 0."""
+    is_input: int
+    """Whether a tentative run takes it that nothing will write to the window, so that plain reads need no record."""
     has_footprint: int
     """Whether the bitmaps get every access to global memory, and not only those in the log."""
     used_pages: int
@@ -187,6 +189,7 @@ class WatchedWindow(Record):
     slack: int
     defined: int
     defined_offset: int
+    is_input: int
     cells: Cells
 
 
