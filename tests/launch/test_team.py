@@ -67,6 +67,19 @@ def test_a_launch_with_little_left_stays_on_one_thread(kernels, monkeypatch):
     assert workers_that_count(kernels) == 1
 
 
+def test_a_launch_starts_on_all_threads_only_if_the_last_one_kept_them_busy(kernels, monkeypatch):
+    runs = np.zeros(BLOCKS, np.int32)
+    run = run_of(kernels["count"], BLOCKS, 32, [runs, BLOCKS], threads=5)
+    request = run.launch.request
+    monkeypatch.setattr(team, "SHARE_SECONDS", 1000)
+    for workers in (5, 1):
+        run.release()
+        run.restart(request)
+        run.finish()
+        assert len(run.workers) == workers
+    assert (runs == 3).all()
+
+
 def test_helpers_are_kept_and_are_unknown_to_python(kernels):
     workers_that_count(kernels)
     before = len(pool._idle), [helper.thread for helper in pool._idle[-1]._free], set(threading.enumerate())

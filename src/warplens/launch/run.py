@@ -78,7 +78,11 @@ class Run:
         self._team = Team(launch, self.first_worker, self._most_threads, self._shares)
 
     def release(self) -> None:
-        """Free a finished run's workers and its launch's arguments. Only `restart` may follow."""
+        """Free a finished run's workers and its launch's arguments. Only `restart` may follow.
+
+        A launch of the same shape will most likely be as long. So after a long one, the next starts on all threads.
+        """
+        self._first_threads = self._team.limit if self._team.was_busy and not self.launch.request.cooperative else 0
         del self.first_worker, self._team, self._progress
         self.launch.release_arguments()
 

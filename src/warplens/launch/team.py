@@ -43,8 +43,13 @@ class Team:
 
     @property
     def is_guessing(self) -> bool:
-        """Whether the team may grow, and has no finished block to judge the rest of the launch by."""
-        return self.may_grow and not self.workers[0].record.finished
+        """Whether the team may grow, and has no finished block to judge by, or has taken only some of its threads."""
+        return self.may_grow and (len(self.workers) > 1 or not self.workers[0].record.finished)
+
+    @property
+    def was_busy(self) -> bool:
+        """Whether the team has had work for all its threads."""
+        return len(self.workers) == self.limit > 1 and self.seconds >= self._share_seconds
 
     @property
     def unstarted(self) -> int:

@@ -28,6 +28,7 @@ from warplens.runtime.slots import SlotPlan, lay_out
 from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Warp, register_offset
 
 _CLOCK_FIELDS = slice(offset_of(Warp, "slice_state") // 8, offset_of(Warp, "pc") // 8)
+_RECORD_BYTES = size_of(state.WorkerState)
 _LARGE_SLOT_BYTES = 1 << 18
 _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
 
@@ -111,7 +112,7 @@ class Worker:
         self.layout = layout
         self.launch = launch = layout.launch
         self.number = number
-        self._memory = zeros(size_of(state.WorkerState))
+        self._memory = zeros(_RECORD_BYTES)
         self.record = state.WorkerState.at(array_at(self._memory))
         self.record.launch = launch.record
         self._inherited = 0
