@@ -34,7 +34,7 @@ def _has_shared_runtime(elf: Elf) -> bool:
     return any(tag == _NEEDED and names.startswith(b"libcudart.", name) for tag, name in elf.table(".dynamic", "<qQ"))
 
 
-def functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[str, int]:
+def _functions(elf: Elf, table_name: str, prefixes: tuple[bytes, ...]) -> dict[str, int]:
     """Return the offset of each function that a symbol table defines, among those with one of the prefixes.
 
     A function that has no room for a jump is left out. On AArch64 the runtime has one, which only returns null.
@@ -61,7 +61,7 @@ def _own_runtime(path: str) -> dict[str, int]:
         table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
         if not table or _has_shared_runtime(elf):
             return {}
-        found = functions(elf, table.name, (b"cuda", b"__cuda"))
+        found = _functions(elf, table.name, (b"cuda", b"__cuda"))
     return found if "__cudaRegisterFatBinary" in found else {}
 
 
