@@ -25,12 +25,13 @@ from warplens.checks.dynamic.state import (
     VARIANT_SHIFT,
     Agent,
     CellAccess,
+    Cells,
     WatchedWarp,
     variant_of,
     watched_warp,
 )
 from warplens.native.decorators import inline, native, noinline
-from warplens.native.intrinsics import ROW, bits, lowest, peek, poke
+from warplens.native.intrinsics import ROW, bits, lowest, peek, poke, prefetch
 from warplens.native.records import Words
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 
@@ -427,6 +428,8 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
     outcomes = 0
     remaining = 0
     last = -1
+    if access.cells.work and not access.is_shared and watched.checker.has_fences:
+        _prefetch_histories(cells, offsets, lanes)
     for lane in bits(lanes):
         offset = offsets[lane] & -size  # A misaligned access is about to fault.
         if offset > end:
@@ -449,6 +452,16 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
     if outcomes & _FORGETS:
         _forget(access)
     return remaining
+
+
+@native
+def _prefetch_histories(cells: Cells, offsets: Words, lanes: int) -> None:
+    """Fetch the histories of reads of all the lanes' cells at once, since they lie anywhere in the arena."""
+    for lane in bits(lanes):
+        cell = cells.start + 2 * (min(offsets[lane], cells.size - 1) & ~3)
+        if peek(cell + cells.plane, 8) == history.EXTENDED:
+            for line in range(4):
+                prefetch(peek(cell + 2 * cells.plane, 8) + 64 * line)
 
 
 @native
