@@ -3,6 +3,7 @@
 import bisect
 from typing import NamedTuple
 
+from warplens import collector
 from warplens.analysis import operands
 from warplens.analysis.cfg.flow import BasicBlock, Flow, transfers
 from warplens.ir.effects import Branch, Semantics
@@ -35,7 +36,9 @@ class CodeLayout(NamedTuple):
             return [BasicBlock(pc, self.starts[number + 1])]
         region = bisect.bisect_right(self.regions, number)
         numbers = range(self.regions[region - 1], self.regions[region])
-        return [BasicBlock(*self.starts[each : each + 2]) for each in numbers]
+        blocks = [BasicBlock(*self.starts[each : each + 2]) for each in numbers]
+        collector.exempt(blocks)
+        return blocks
 
     def region_start(self, pc: int) -> int:
         """Return the first instruction of what `blocks_at` returns."""

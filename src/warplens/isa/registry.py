@@ -164,7 +164,8 @@ def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
         return Refusal(str(refusal))
     effects = semantics.effects
     assert not is_arithmetic(opcode, arch.number) or all(type(effect) is Write for effect in effects)
-    collector.exempt((key, semantics, effects, semantics.reads, semantics.writes, *effects))
+    collector.exempt((key, semantics, effects, semantics.reads, semantics.writes, semantics.tuples, *effects))
+    collector.exempt((*semantics.tuples, *semantics.constants, semantics.constants))
     if not op.depends_on_address:
         if len(_lifted) > _MAX_CACHED:
             _lifted.clear()

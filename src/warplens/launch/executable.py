@@ -107,6 +107,7 @@ class Executable:
         self.needs = CodeRequirements(*cache.remembered("needs", key, self._needs))
         self._key = cache.digest(key, self.needs.names_variables and (sorted(moves.items()), sorted(placed.items())))
         self.addresses, self.indices = np.array(self.needs.places, np.int64)
+        collector.exempt(self.needs.places)
 
     @property
     def flow(self) -> Flow:

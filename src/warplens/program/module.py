@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from warplens import collector
 from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
 from warplens.program.instruction import Instruction
@@ -76,6 +77,9 @@ class Code:
     instructions: tuple[Instruction, ...]
     functions: Mapping[int, str] = field(default_factory=dict)
     has_entry: bool = True
+
+    def __post_init__(self) -> None:
+        collector.exempt((self.instructions,))
 
     @functools.cached_property
     def index_at(self) -> dict[int, int]:

@@ -4,16 +4,20 @@ import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
+from warplens import collector
+
 _T = TypeVar("_T")
 
 
 class LazyList(Sequence[_T]):
     """Has `items`, in which `make(index)` replaces a None when that is read.
 
-    `make` runs in an empty context, so an item is the same whoever reads it first. Two threads may both make it.
+    `make` runs in an empty context, so an item is the same whoever reads it first. Two threads may both make it. No
+    item may refer to the list.
     """
 
     def __init__(self, items: list[_T | None], make: Callable[[int], _T]) -> None:
+        collector.exempt((items,))
         self._items = items
         self._make = make
 

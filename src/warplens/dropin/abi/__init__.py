@@ -16,6 +16,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from warplens import collector
 from warplens.dropin.abi.libraries import DRIVER as DRIVER
 from warplens.dropin.abi.libraries import LIBRARIES as LIBRARIES
 from warplens.dropin.abi.libraries import NVML as NVML
@@ -32,6 +33,8 @@ def _tables() -> dict[str, Any]:
     tables: dict[str, Any] = json.loads(Path(__file__).with_name("declarations.json").read_bytes())
     for title, more in json.loads(Path(__file__).with_name("declarations_12.json").read_bytes()).items():
         tables.setdefault(title, {}).update(more)
+    collector.exempt(each for table in tables.values() for each in table.values() if isinstance(each, list))
+    collector.exempt(field for *_, fields in tables["structures"].values() for field in fields)
     return tables
 
 

@@ -145,7 +145,7 @@ def _parse(text: str) -> _Parsed:
             symbols.append(_SymbolUse(len(operands), token["part"] or "`", token["expression"] or token["name"]))
         if ".reuse" in token[0]:
             reuse.append(len(operands))
-        operands.append(_operand(token[0]))
+        operands.append(_shared_operand(token[0]))
         position = token.end()
     form = Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands))
     parsed = _Parsed(form, tuple(symbols), tuple(reuse))
@@ -154,6 +154,11 @@ def _parse(text: str) -> _Parsed:
 
 
 @functools.lru_cache(maxsize=1 << 14)
+def _shared_operand(text: str) -> Operand:
+    collector.exempt((operand := _operand(text),))
+    return operand
+
+
 def _operand(text: str) -> Operand:
     token = _OPERAND.match(text.rstrip(", "))
     assert token
@@ -186,6 +191,7 @@ def _integer(text: str) -> int:
         raise UnreadableError(f"expected a number at `{text}`") from None
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _register(text: str) -> Register:
     found = _REGISTER.fullmatch(text)
     assert found
