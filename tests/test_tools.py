@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, need_module
 
 TEST_MODULES = {"tests", *(path.stem for path in (ROOT / "tests/helpers").glob("*.py"))}
 ASK_EVERY_TOOL_FOR_HELP = """
@@ -42,6 +42,7 @@ def test_tests_and_tools_share_only_the_harness(folder, forbidden):
 
 
 def test_every_listed_tool_gives_help():
+    need_module("cuda")
     listed = [line.split()[0] for line in python("-m", "tools").stdout.splitlines() if line.startswith("  ")]
     helped = python("-c", ASK_EVERY_TOOL_FOR_HELP)
     assert helped.returncode == 0, helped.stderr
