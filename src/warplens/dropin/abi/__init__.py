@@ -34,7 +34,6 @@ def _tables() -> dict[str, Any]:
     for title, more in json.loads(Path(__file__).with_name("declarations_12.json").read_bytes()).items():
         tables.setdefault(title, {}).update(more)
     collector.exempt(each for table in tables.values() for each in table.values() if isinstance(each, list))
-    collector.exempt(field for *_, fields in tables["structures"].values() for field in fields)
     return tables
 
 
