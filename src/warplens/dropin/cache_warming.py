@@ -22,8 +22,7 @@ def _key(part: str) -> str:
 def in_background(check: bool = False) -> Iterator[None]:
     """Warm the cache in other processes, which can be killed at any moment because entries appear atomically.
 
-    With `check`, the checker's code is compiled too. It comes second, since a watched run asks for it first: a program
-    that starts quickly then compiles the one part while the other is being warmed.
+    With `check`, the checker's code is compiled too: first as drafts, and then optimized if the program lasts.
     """
     parts = [part for part in ("common", "watched" if check else "rarer") if not cache.has(_KIND, _key(part))]
     processes = min(len(parts), 1 + check, usable_cores() - 1) if parts else 0
@@ -50,10 +49,6 @@ def warm(part: str) -> None:
             launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
             for executable in kernel.internal.program.executables:
                 executable.provide_all_code()
-        if part == "watched":
-            from warplens.codegen.background import drafts
-
-            drafts.replace_when_ready()
         if part == "rarer":
             from warplens.native.linking import address_of
             from warplens.runtime import pool
@@ -73,3 +68,7 @@ if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     for each in sys.argv[1:]:
         warm(each)
+    if "watched" in sys.argv:  # This comes last, since the program can use the drafts meanwhile.
+        from warplens.codegen.background import drafts
+
+        drafts.replace_now()

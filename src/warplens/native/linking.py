@@ -85,8 +85,7 @@ def _library(module: str) -> jit.LinkedCode:
         if module.startswith(tuple(_draftable_packages)) and not cache.has(jit.KIND, entry_of(module)):
             _libraries[module] = _drafted(module)
         else:
-            with cache.turn_to_make(jit.KIND, entry_of(module)):
-                _libraries[module] = _optimized(module)
+            _libraries[module] = _optimized(module)
     return _libraries[module]
 
 
@@ -95,7 +94,9 @@ def _key(module: str) -> object:
 
 
 def _optimized(module: str) -> jit.LinkedCode:
-    return jit.load(_key(module), lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
+    with cache.turn_to_make(jit.KIND, entry_of(module)):
+        write = functools.partial(write_module, module)
+        return jit.load(_key(module), write, lambda name: address_of(FUNCTIONS[name]), optimize=True)
 
 
 def _drafted(module: str) -> jit.LinkedCode:
