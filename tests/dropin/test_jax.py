@@ -21,8 +21,13 @@ config = types.SimpleNamespace(values={})
     "torch/__init__.py": "from . import version",
     "torch/version.py": "cuda = None",
 }
-LOOK_UPS = """
+PLUGIN = """
 #include <dlfcn.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+extern "C" void await(volatile int* word) { for (*word = 1; *word == 1;) syscall(SYS_futex, word, FUTEX_WAIT, 1, 0); }
+extern "C" void wake(volatile int* word) { *word = 2; syscall(SYS_futex, word, FUTEX_WAKE, 1); }
 extern "C" int cublasLtGetVersion() { return -1; }
 extern "C" int other() { return 7; }
 extern "C" int getpid() noexcept { return -2; }
@@ -40,17 +45,25 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("binding", ["lazy", "now"])
-def test_the_plugin_finds_a_gpu_and_the_stand_ins(execute, folder, binding):
+def test_the_plugin_finds_the_stand_ins_and_waits_without_the_interpreters_lock(execute, folder, binding):
     need_host_compiler()
     plugin = "./jax_plugins/xla_cuda13/plugin.so"
     line = ["g++", "-shared", "-fPIC", f"-Wl,-z,relro,-z,{binding}", "-xc++", "-", "-ldl", "-o", plugin]
-    subprocess.run(line, input=LOOK_UPS, text=True, cwd=folder, check=True)
+    subprocess.run(line, input=PLUGIN, text=True, cwd=folder, check=True)
     script = f"""
 import jax_plugins.xla_cuda13
 plugin = ctypes.CDLL("{plugin}")
 def called(): return [plugin.call(b"{plugin}", name) for name in (b"cublasLtGetVersion", b"other", b"getpid")]
 version = ctypes.CDLL(None).cublasLtGetVersion()
 print(called(), jax.hardware_utils.has_visible_nvidia_gpu(), called() == [version, 7, -2])
+
+import threading
+word = ctypes.c_int()
+def wake():
+    while not word.value: pass
+    plugin.wake(ctypes.byref(word))
+threading.Thread(target=wake).start()
+ctypes.PyDLL("{plugin}")["await"](ctypes.byref(word))
 """
     done = execute(sys.executable, "-c", START + script, cwd=folder)
     assert (done.stdout, done.returncode) == ("[-1, 7, -2] True True\n", 0)

@@ -9,12 +9,12 @@ import sys
 from types import ModuleType
 
 from warplens.dropin.host import program_threads
-from warplens.dropin.loading import imports, native_lookups, objects
+from warplens.dropin.loading import imports, objects, rebinding
 from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settings
 
 _PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
 _PLUGIN_FILE = re.compile(r"/(jax_cuda\d+_plugin|jax_plugins/xla_cuda\d+)/[^/]+\.so$")
-_OWN_CONVOLUTIONS = "--xla_disable_hlo_passes=conv-rewriter"
+_OWN_CONVOLUTIONS = "--xla_disable_hlo_passes=conv-rewriter,conv-fusion-rewriter"
 # Without the autotuner, nothing compares a Triton product with cuBLAS's, and the default one is wrong for int8.
 _NO_AUTOTUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
 _ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
@@ -43,8 +43,8 @@ def must_not_see_faults() -> bool:
     return _State.recovers and _State.has_started
 
 
-def _redirect_lookups() -> None:
-    native_lookups.prefer_stand_ins([each for each in objects.mappings() if _PLUGIN_FILE.search(each.path)])
+def _rebind_plugin() -> None:
+    rebinding.rebind([each for each in objects.mappings() if _PLUGIN_FILE.search(each.path)])
 
 
 def _has_gpu() -> bool:
@@ -54,7 +54,7 @@ def _has_gpu() -> bool:
             say(_ON_THE_CPU, once=True)
             not_run("JAX ran on its CPU")
         return False
-    _redirect_lookups()
+    _rebind_plugin()
     program_threads.ignore_native_polling()
     _State.has_started = True
     if settings().check:
@@ -81,7 +81,7 @@ def _choose_defaults() -> None:
 def _adapt(plugin: ModuleType) -> None:
     """The plugin is about to ask the libraries for their versions, and the program has set its variables by now."""
     replace_search()
-    _redirect_lookups()
+    _rebind_plugin()
     _choose_defaults()
 
 

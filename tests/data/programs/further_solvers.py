@@ -88,6 +88,11 @@ matrix[:, 3] = matrix[:, 1]
 run("cusolverSpZcsrlsvqr", *start, managed(matrix.ravel()), *pattern, sides, 1e-9, 0, x, singularity)
 assert singularity[0] == 3
 
+algorithm, splits = np.zeros(8, np.uint64), np.int32([7])
+call("cublasLtMatmulAlgoConfigGetAttribute", algorithm, C.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits, 4, 0)
+assert splits[0] == 1
+assert status("cublasLtMatmulAlgoConfigGetAttribute", algorithm, C.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits, 2, 0)
+
 
 def captured_scaling(factor):
     call("cudaStreamBeginCapture", stream, C.cudaStreamCaptureModeGlobal)

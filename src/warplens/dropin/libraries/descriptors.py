@@ -118,6 +118,20 @@ class MatmulPreference(LtDescriptor):
     }
 
 
+class AlgorithmConfig(LtDescriptor):
+    """The stand-in's one algorithm has the default of each attribute."""
+
+    prefix = "CUBLASLT_ALGO_CONFIG_"
+    attributes: ClassVar = {
+        **dict.fromkeys(["ID", "TILE_ID", "REDUCTION_SCHEME", "CTA_SWIZZLING", "CUSTOM_OPTION", "STAGES_ID"], _INT32),
+        "SPLITK_NUM": LtAttribute(4, 1),
+        **dict.fromkeys(["INNER_SHAPE_ID", "CLUSTER_SHAPE_ID"], LtAttribute(2)),
+    }
+
+
+_ALGORITHM = AlgorithmConfig()
+
+
 class LtHandle(HandleObject):
     if_unknown = Status.INVALID_VALUE
 
@@ -138,7 +152,10 @@ def _for_each_descriptor(verb: str) -> str:
 
 
 def _descriptor(call: ApiCall, handle: int) -> LtDescriptor:
-    """Find a descriptor of the kind that the function's name asks for."""
+    """Find a descriptor of the kind that the function's name asks for. An algorithm is given by its address."""
+    if call.name.startswith("cublasLtMatmulAlgoConfig"):
+        require(handle)
+        return _ALGORITHM
     return next(kind for stem, kind in _DESCRIPTORS.items() if call.name.startswith(stem)).of(handle)
 
 
@@ -188,7 +205,7 @@ def set_attribute(handle: int, number: int, address: int, size: int, *, call: Ap
     descriptor.values[name] = (read_number(address, size) ^ sign) - sign
 
 
-@api(_for_each_descriptor("GetAttribute"))
+@api(_for_each_descriptor("GetAttribute") + " cublasLtMatmulAlgoConfigGetAttribute")
 def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: ApiCall) -> None:
     """A size of zero asks only how large the attribute is."""
     descriptor = _descriptor(call, handle)

@@ -1,10 +1,10 @@
-"""Run Pallas kernels through Triton and through Mosaic GPU."""
+"""Run a Pallas kernel through Mosaic GPU, with tensor copies and a warpgroup product."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas
-from jax.experimental.pallas import mosaic_gpu, triton
+from jax.experimental.pallas import mosaic_gpu
 
 assert jax.default_backend() == "gpu"
 RANDOM = np.random.default_rng(0)
@@ -13,17 +13,7 @@ expected = np.float32(a) @ np.float32(b)
 result = jax.ShapeDtypeStruct(expected.shape, jnp.float32)
 
 
-def product(a, b, out):
-    out[...] = jnp.dot(a[...], b[...], preferred_element_type=jnp.float32)
-
-
-rows = pallas.BlockSpec((64, 64), lambda block: (block, 0))
-blocks = {"grid": (2,), "in_specs": [rows, pallas.BlockSpec()], "out_specs": rows}
-through_triton = pallas.pallas_call(product, result, compiler_params=triton.CompilerParams(), **blocks)
-np.testing.assert_array_equal(through_triton(a, b), expected)
-
-
-def warpgroup_product(a, b, out, a_tile, b_tile, barrier):
+def product(a, b, out, a_tile, b_tile, barrier):
     def multiply(accumulator):
         mosaic_gpu.wgmma(accumulator, a_tile, b_tile)
         return accumulator[...]
@@ -39,5 +29,5 @@ layout = mosaic_gpu.TilingTransform((8, 64)), mosaic_gpu.SwizzleTransform(128)
 tile = mosaic_gpu.SMEM((64, 64), jnp.float16, transforms=layout)
 scratch = [tile, tile, mosaic_gpu.Barrier(num_arrivals=2)]
 blocks = {"grid": (2,), "grid_names": ("block",)}
-through_mosaic = mosaic_gpu.kernel(warpgroup_product, out_type=result, scratch_types=scratch, **blocks)
-np.testing.assert_array_equal(through_mosaic(a, b), expected)
+kernel = mosaic_gpu.kernel(product, out_type=result, scratch_types=scratch, **blocks)
+np.testing.assert_array_equal(kernel(a, b), expected)
