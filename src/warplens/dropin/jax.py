@@ -9,7 +9,7 @@ import sys
 from types import ModuleType
 
 from warplens.dropin.host import program_threads
-from warplens.dropin.loading import imports, objects, rebinding
+from warplens.dropin.loading import imports, objects
 from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settings
 
 _PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
@@ -38,12 +38,18 @@ def expect_recoveries() -> None:
     _State.recovers = True
 
 
+def has_started() -> bool:
+    return _State.has_started
+
+
 def must_not_see_faults() -> bool:
     """XLA closes a stream for good once it sees a fault, and the arrays and tests that follow would be lost with it."""
     return _State.recovers and _State.has_started
 
 
 def _rebind_plugin() -> None:
+    from warplens.dropin.loading import rebinding  # Programs without JAX need not wait for its imports.
+
     rebinding.rebind([each for each in objects.mappings() if _PLUGIN_FILE.search(each.path)])
 
 

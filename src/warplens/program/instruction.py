@@ -83,6 +83,8 @@ class Instruction:
 
     `frames` is the source line, followed by the calls that lead to it. The last `called_frames` of them are not inlined
     calls: they belong to the only line that calls this instruction's function.
+
+    `used_bytes` is a mask of the bytes that the program uses of a load, if the compiler has widened it.
     """
 
     address: int
@@ -97,6 +99,7 @@ class Instruction:
     encoding: int | None = None
     reuse: tuple[int, ...] = ()
     called_frames: int = 0
+    used_bytes: int | None = field(default=None, compare=False)
     symbolic: str | None = field(default=None, compare=False)
 
     @property

@@ -199,7 +199,7 @@ class Findings:
             case BelowShared():
                 return self._below_shared(seen)
             case InSlack():
-                return self._in_slack(seen)
+                return None if self._is_widening(seen) else self._in_slack(seen)
             case OutsideAllocation():
                 return self._outside_allocation(seen)
             case HazardTaken() | AbsentLane() | UndefinedPassedOn():
@@ -370,6 +370,11 @@ class Findings:
     def _below_shared(self, seen: BelowShared) -> Finding:
         message = f"{self._sized_access(seen)} {self._wording.place(seen.location)}"
         return self._finding(seen, "out-of-bounds", message, "")
+
+    def _is_widening(self, seen: InSlack) -> bool:
+        """Whether a load leaves its buffer only with bytes that the compiler has added, and marked as unused."""
+        used = self._instructions[seen.pc].used_bytes
+        return bool(used and not used >> seen.key)
 
     def _in_slack(self, seen: InSlack) -> Finding:
         found = self._launch.space.nearest(seen.location)

@@ -25,7 +25,6 @@ from warplens.checks.dynamic.state import (
     note_plain_access,
     note_write,
     report,
-    report_access,
     unit_lane,
     watched_warp,
 )
@@ -284,8 +283,9 @@ def _check_edges(warp: Warp, pc: int, lanes: int, cells: Cells, size: int, mode:
         offset = warp.worker.operands[OFFSETS + lane]
         address = cells.window << WINDOW_BITS | offset
         # An atomic narrower than a word is a load and a compare-and-swap of the whole word, so it may use the slack.
-        is_outside = cells.size - cells.slack < offset + size <= cells.size and not (
-            mode & AccessMode.STRONG and size == 4
+        inside = cells.size - cells.slack - offset
+        is_outside = inside < size <= cells.size - offset and not (
+            mode & AccessMode.STRONG and size == 4 and inside > 0
         )
         if checker.edge_count:
             edge = _next_edge(checker, address)
@@ -293,9 +293,12 @@ def _check_edges(warp: Warp, pc: int, lanes: int, cells: Cells, size: int, mode:
             if mode & AccessMode.WRITES:
                 note_write(checker, checker.usages[edge])
             if not edge % 2 or address + size > checker.edges[edge]:
+                inside = checker.edges[edge] - address if edge % 2 else 0
                 is_outside |= host_address(warp, lane, Space.GLOBAL, address, size, Use.LOAD) != 0
         if is_outside:
-            report_access(warp, InSlack.KIND, pc, lane, address, size)
+            seen = InSlack.at(report(warp, InSlack.KIND, pc, max(inside, 0), lane))
+            seen.location = address
+            seen.size = size
     return checker.usages[common] if checker.edge_count else BufferUsage.at(cells.address + _USAGE)
 
 

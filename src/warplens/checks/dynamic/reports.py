@@ -177,7 +177,7 @@ class BelowShared(SizedAccess):
 
 
 class InSlack(SizedAccess):
-    """An access lies inside a window, but outside its buffers."""
+    """An access lies inside a window, but leaves its buffers. The key counts its bytes that are still in one."""
 
 
 class OutsideAllocation(SizedAccess):

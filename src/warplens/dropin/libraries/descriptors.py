@@ -129,7 +129,17 @@ class AlgorithmConfig(LtDescriptor):
     }
 
 
-_ALGORITHM = AlgorithmConfig()
+class AlgorithmCapabilities(LtDescriptor):
+    """The stand-in's algorithm uses none of the GPU's kinds of instruction."""
+
+    prefix = "CUBLASLT_ALGO_CAP_"
+    attributes: ClassVar = {"NUMERICAL_IMPL_FLAGS": _INT64}
+
+
+_OF_ALGORITHM: dict[str, LtDescriptor] = {
+    "cublasLtMatmulAlgoConfigGetAttribute": AlgorithmConfig(),
+    "cublasLtMatmulAlgoCapGetAttribute": AlgorithmCapabilities(),
+}
 
 
 class LtHandle(HandleObject):
@@ -153,9 +163,9 @@ def _for_each_descriptor(verb: str) -> str:
 
 def _descriptor(call: ApiCall, handle: int) -> LtDescriptor:
     """Find a descriptor of the kind that the function's name asks for. An algorithm is given by its address."""
-    if call.name.startswith("cublasLtMatmulAlgoConfig"):
+    if call.name in _OF_ALGORITHM:
         require(handle)
-        return _ALGORITHM
+        return _OF_ALGORITHM[call.name]
     return next(kind for stem, kind in _DESCRIPTORS.items() if call.name.startswith(stem)).of(handle)
 
 
@@ -205,7 +215,7 @@ def set_attribute(handle: int, number: int, address: int, size: int, *, call: Ap
     descriptor.values[name] = (read_number(address, size) ^ sign) - sign
 
 
-@api(_for_each_descriptor("GetAttribute") + " cublasLtMatmulAlgoConfigGetAttribute")
+@api(" ".join([_for_each_descriptor("GetAttribute"), *_OF_ALGORITHM]))
 def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: ApiCall) -> None:
     """A size of zero asks only how large the attribute is."""
     descriptor = _descriptor(call, handle)

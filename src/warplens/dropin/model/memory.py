@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.analysis.solver import reachable
+from warplens.dropin import jax
 from warplens.dropin.abi import C
 from warplens.dropin.checking.allocations import UndefinedState
 from warplens.dropin.checking.leaks import LeakTracker
@@ -32,6 +33,11 @@ _DEVICE_WINDOWS = range(0x8001, WINDOW_COUNT)
 _WIDEST_ALIGNMENT = 256
 _SCANNED_BYTES = 1024  # An allocation up to this size may be a structure that holds pointers.
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
+
+
+def _checked_granule() -> int:
+    """Under a check, an access past this rounding is a fault. XLA widens loads up to the largest vector."""
+    return 32 if jax.has_started() else 4
 
 
 class AllocationKind(Enum):
@@ -194,7 +200,9 @@ class MemoryManager:
         """Make an allocation that has its address, but that is not accessible until it is activated."""
         if kind in _ON_DEVICE:
             self.require_capacity(device, size)
-        usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else ALLOCATION_GRANULE)
+        usable = size + -size % (
+            _checked_granule() if self.is_checked else 1 if self._is_strict else ALLOCATION_GRANULE
+        )
         address = self._new_address(usable, kind)
         backing = pages.allocate(usable, address if kind in _AT_HOST_ADDRESS else 0)
         number = next(self._numbers)

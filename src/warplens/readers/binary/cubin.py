@@ -384,18 +384,17 @@ class Cubin:
         return {**own, **self.supplied}
 
     def code(self, kernel: str) -> Code:
-        """Decode a kernel, link it with the functions that it calls, and add member masks and source frames."""
+        """Decode a kernel, link it with the functions that it calls, and add what the attributes say and its frames."""
         listing = self.listing(kernel)
         taken = frozenset(self.address_taken)
         addresses = ChainMap(self._shared_layout(kernel).offsets, self._addresses)
         code = assembly.link(listing, self.arch, self._functions, addresses, taken)
         called = {name: self.bases[name] for name in code.functions.values() if name in self.bases}
-        masks = {
-            base + address: mask
-            for name, base in ({kernel: 0} | called).items()
-            for address, mask in self.info(f".nv.info.{name}").member_masks().items()
-        }
+        infos = [(base, self.info(f".nv.info.{name}")) for name, base in ({kernel: 0} | called).items()]
+        masks = {base + address: mask for base, info in infos for address, mask in info.member_masks().items()}
+        used = {base + address: mask for base, info in infos for address, mask in info.used_bytes().items()}
         noted = (replace(i, members=masks[i.address]) if i.address in masks else i for i in code.instructions)
+        noted = (replace(i, used_bytes=used[i.address]) if i.address in used else i for i in noted)
         code = replace(code, instructions=tuple(noted))
         described = self.elf.by_name.get(".debug_info")
         if described and described.size <= _QUICK_DEBUG_INFO:

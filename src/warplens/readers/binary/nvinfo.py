@@ -37,6 +37,7 @@ class Attribute(IntEnum):
     CLUSTER = 0x3D
     EXPLICIT_CLUSTER = 0x3E
     MAX_CLUSTER_RANK = 0x3F
+    USED_BYTES = 0x44
     LARGE_PARAMETER = 0x45
     BARRIERS = 0x4C
     ANNOTATIONS = 0x55
@@ -111,6 +112,11 @@ class Info:
             position += 3 + count
             found[address] = words[position - count : position]
         return found
+
+    def used_bytes(self) -> dict[int, int]:
+        """Return a mask of the bytes that are used, for each load that the compiler has widened, by its address."""
+        words = self.words(Attribute.USED_BYTES)
+        return dict(zip(words[::2], words[1::2], strict=False))
 
     def member_masks(self) -> dict[int, str]:
         """Return the member mask of each collective, by its address: a register's name, or the whole warp's mask."""
