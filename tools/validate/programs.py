@@ -8,7 +8,7 @@ Each file `samples/NAME.toml` has rows for the program `samples/NAME.py`, which 
     "PyTorch 2.11" = ["torch==2.11.0"]  # a row's title, and its pinned packages
 
 For each row, uv installs the packages in a temporary environment of up to 7 GB. Those whose names begin with
-`conda-forge::` are installed by micromamba.
+`conda-forge::` are installed by micromamba, and the environment is made from such a `python`.
 """
 
 import os
@@ -38,6 +38,10 @@ class Row(NamedTuple):
     does: str
     options: list[str]
 
+    @property
+    def wheels(self):
+        return [package for package in self.packages if not package.startswith(CONDA)]
+
     def line(self, result):
         packages = ", ".join(f"`{package}`" for package in self.packages)
         return f"| {self.title} | {packages} | {self.does} | {result} |\n"
@@ -57,15 +61,15 @@ def install(row, folder):
     if from_conda := [package for package in row.packages if package.startswith(CONDA)]:
         command = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
         subprocess.run([*command, "--prefix", folder / "conda", *from_conda], check=True)
-    wheels = [package for package in row.packages if package not in from_conda]
-    subprocess.run(["uv", "venv", "--quiet", "--allow-existing", folder], check=True)
+    python = ["--python", folder / "conda"] if any(each.startswith(f"{CONDA}python=") for each in from_conda) else []
+    subprocess.run(["uv", "venv", "--quiet", "--allow-existing", *python, folder], check=True)
     command = ["uv", "pip", "install", "--quiet", "--no-compile-bytecode", "--python", folder]
-    subprocess.run([*command, *wheels, "-e", f"{ROOT}[solvers]"], check=True)
+    subprocess.run([*command, *row.wheels, "-e", f"{ROOT}[solvers]"], check=True)
 
 
 def require_installed(row, folder):
     """Stop unless an environment has just the row's versions, since the table would otherwise name the wrong ones."""
-    command = ["uv", "pip", "install", "--dry-run", "--offline", "--python", folder, *row.packages]
+    command = ["uv", "pip", "install", "--dry-run", "--offline", "--python", folder, *row.wheels]
     if "Would make no changes" not in subprocess.run(command, capture_output=True, text=True).stderr:
         raise SystemExit(f"{folder} does not have {' '.join(row.packages)}")
 
