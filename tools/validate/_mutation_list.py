@@ -112,7 +112,7 @@ MUTATIONS = [
     ),
     Mutation(
         "encoding",
-        "if pattern.target is None:\n",
+        "if decoded.pattern.target is None:\n",
         "if True:\n",
         "encoding/test_decoder.py::test_a_cubin_reads_the_same_either_way",
     ),
