@@ -15,7 +15,7 @@ from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settin
 _PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
 _PLUGIN_FILE = re.compile(r"/(jax_cuda\d+_plugin|jax_plugins/xla_cuda\d+)/[^/]+\.so$")
 _OWN_CONVOLUTIONS = "--xla_disable_hlo_passes=conv-rewriter,conv-fusion-rewriter"
-# Without the autotuner, nothing compares a Triton product with cuBLAS's, and the default one is wrong for int8.
+# Without the autotuner, XLA 0.10 takes a Triton product whose PTX counts each int8 factor twice.
 _NO_AUTOTUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
 _ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
 _EXACT_ALLOCATOR = "cuda_async"
