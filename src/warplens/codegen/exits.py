@@ -140,7 +140,8 @@ class Exits(NamedTuple):
         if action in IDLE_IF_CONVERGED and self.active == WHOLE_WARP:
             return
         skip = out.fresh()
-        out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
+        if lanes != WHOLE_WARP:
+            out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
         if action in IDLE_IF_CONVERGED:
             out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
         self.hooks.before_service(action, lanes, is_conditional)

@@ -150,7 +150,7 @@ def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> 
         exits.refuse()
         return
     flow = region.flow
-    for effect, lanes, scalars in transfers:
+    for effect, lanes, scalars in (each for each in transfers if not is_constant(each.effect.when, 0)):
         is_conditional = not is_constant(effect.when, 1)
         if isinstance(effect, Branch):
             exits.branch(jump_to(flow, block, flow.code.index_at[effect.target]), lanes, is_conditional)

@@ -183,7 +183,7 @@ class FunctionWriter:
         low_bits = self.value(f"and i32 {word}, {power_of_two - 1}")
         return self.value(f"icmp eq i32 {low_bits}, {remainder}")
 
-    def ends_within(self, offset: str, size: int, limit: str) -> str:
+    def ends_within(self, offset: str, size: int | str, limit: str) -> str:
         """Test whether `offset + size <= limit`."""
         end = self.value(f"add i64 {offset}, {size}")
         return self.value(f"icmp ule i64 {end}, {limit}")

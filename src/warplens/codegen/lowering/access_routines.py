@@ -82,8 +82,8 @@ class _AccessRoutine:
                 out.start("not_local")
             self._check(*highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
-                # Wide accesses that are not adjacent are to structures, which may each have a cache line.
-                lanes = sorted({*range(0, WARP_SIZE, 1 if size == 16 else 8), WARP_SIZE - 1})
+                apart = 1 if name.startswith(ROWS) else min(LINE_BYTES // size, 8)  # A row may have its own line.
+                lanes = sorted({*range(0, WARP_SIZE, apart), WARP_SIZE - 1})
                 prefetch_if_steady(out, "%pc", self._address(self.first), map(self._address, lanes))
             if is_strong:
                 self._move_scalars(use)

@@ -87,8 +87,9 @@ class Lowering:
         self._values[group][node] = value
 
     def define_predicate(self, node: Node, mask: str) -> None:
-        """Give a varying predicate its value from a mask. All lanes must be in one group."""
-        self.define(node, self.predicate(mask, 0))
+        """Give a varying predicate its value from a mask."""
+        for group in self.groups:
+            self.define_part(node, group, self.predicate(mask, group))
         self._masks[node] = mask
 
     def clock(self, earlier: int | str) -> str:

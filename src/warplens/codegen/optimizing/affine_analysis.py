@@ -21,6 +21,7 @@ from warplens.codegen.optimizing.speculation import (
     StridePatterns,
     find_affine_values,
 )
+from warplens.codegen.optimizing.thread_constants import ThreadConstants, find_thread_constants
 from warplens.ir.effects import Action, Call, Control, Semantics
 
 
@@ -36,6 +37,7 @@ class AffineAnalysis(NamedTuple):
     blocks: dict[int, Speculated]
     live: dict[int, int]
     exposure: Exposure
+    constants: dict[int, ThreadConstants]
 
 
 def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> AffineAnalysis:
@@ -44,11 +46,12 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
     The stride patterns are proven along every direct branch. At a reconvergence point they are speculated, and the
     generated code checks them.
     """
-    geometry = BlockGeometry(size, flow.code.arch.driver_slots["block_size"])
+    geometry = BlockGeometry(size)
     divergent_writes = DivergentWrites(flow)
     opaque = {block.start for block in flow.blocks if _runtime_uses_registers(flow, block)}
     fused = {block.start: fuse(flow, block) for block in flow.blocks}
     live = dict(zip(fused, live_in, strict=True))
+    constants = find_thread_constants(flow, fused, live, opaque, size)
     patterns: dict[int, StridePatterns] = {}
     blocks: dict[int, Speculated] = {}
 
@@ -60,7 +63,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
         return {register: pattern for register, pattern in after.items() if BIT[register.visible] & kept}
 
     def propagate(start: int, at_start: StridePatterns) -> Iterator[tuple[int, StridePatterns]]:
-        speculated = blocks[start] = find_affine_values(fused[start], geometry, at_start)
+        speculated = blocks[start] = find_affine_values(fused[start], geometry, at_start, constants[start])
         block = flow.blocks[flow.block_number(start)]
         for target in divergent_writes.note(block.end - 1, speculated.fused.transfers):
             if target in patterns:
@@ -77,7 +80,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
         if start not in patterns:  # No direct branch leads here from the basic blocks so far, so nothing is known.
             patterns[start] = {}
             solve(patterns, propagate, join, starts=[start])
-    return AffineAnalysis(geometry, patterns, blocks, live, find_exposed(flow, fused, opaque))
+    return AffineAnalysis(geometry, patterns, blocks, live, find_exposed(flow, fused, opaque), constants)
 
 
 def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:

@@ -1,7 +1,7 @@
 """Emit the accesses and the register stores of optimized code, in an order that keeps few vectors live."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
 from warplens.codegen.blocks.passes import Pruned
@@ -13,13 +13,35 @@ from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.merging import merge_loads
 from warplens.codegen.optimizing.rolling import RolledArithmetic
 from warplens.codegen.optimizing.speculation import StridePatterns, base_offsets, is_plain_load
+from warplens.codegen.optimizing.thread_constants import Table
 from warplens.ir import ops
 from warplens.ir.effects import Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
+from warplens.ir.types import BOOL, U32
+from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
+from warplens.runtime.state import VECTOR_BYTES, Warp
 
 _MOST_IN_LINE = 10  # A basic block with more indexed loads would take too long to compile.
+_MOST_TABLES = 6  # They take host registers from the start of their basic block, and room in the cache.
 _SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
+
+
+def read_tables(values: Lowering, fused: FusedBlock, pruned: Pruned, tables: Mapping[Node, Table]) -> None:
+    """Load the first few thread constants that a block uses from tables, unless they take only one operation."""
+    out = values.out
+    chosen = {n for n in tables if n.type is BOOL or n.type is U32 and not tables.keys().isdisjoint(n.args)}
+    roots = [*fused.inputs, *pruned.registers.values()]
+    used = dict.fromkeys([*roots, *(arg for node in walk(roots, chosen) for arg in node.args)])
+    for node in [node for node in used if node in chosen][:_MOST_TABLES]:
+        table = tables[node]
+        number = out.field("i64", values.warp, Warp, "number")
+        if node.type is BOOL:
+            warps = (table[first : first + WARP_SIZE] for first in range(0, len(table), WARP_SIZE))
+            masks = [sum(holds << lane for lane, holds in enumerate(lanes)) for lanes in warps]
+            values.define_predicate(node, out.word(out.table(masks), number))
+        else:
+            values.load(node, out.at(out.table(table), out.value(f"mul i64 {number}, {VECTOR_BYTES}")), 0)
 
 
 def emit_accesses(

@@ -21,7 +21,7 @@ class DivergentWrites:
 
     def __init__(self, flow: Flow) -> None:
         self._meanings = flow.meanings
-        index_at = flow.code.index_at
+        index_at = self._index_at = flow.code.index_at
         changes = [(pc, change) for pc, meaning in enumerate(flow.meanings) for change in transfers(meaning)]
         called = [
             index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at
@@ -45,13 +45,18 @@ class DivergentWrites:
         return self._lost.get(pc, 0)
 
     def note(self, pc: int, changes: Sequence[Branch | Control]) -> list[int]:
-        """Take note of an instruction's changes of control. Return the points at which `at` may have grown."""
+        """Take note of an instruction's changes of control. Return the points at which `at` may have grown.
+
+        Lanes that split at the end of a loop run its whole body apart.
+        """
         if not any(map(_may_split, changes)):
             return []
+        jumps = (change for change in changes if isinstance(change, Branch) and not change.is_call)
+        first = min([pc, *(self._index_at.get(jump.target, pc) for jump in jumps)])
         grown = []
         for number, (span, target) in enumerate(self._together):
             if pc in span:
-                self._lost[target] = self.at(target) | self._written(pc, span.stop)
+                self._lost[target] = self.at(target) | self._written(max(first, span.start), span.stop)
                 self._together[number] = range(span.start, pc), target
                 grown.append(target)
         return grown

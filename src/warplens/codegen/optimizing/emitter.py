@@ -152,6 +152,7 @@ class OptimizingEmitter(Emitter):
         others = (each for at, each in enumerate(fused.accesses) if at >= harmless or not isinstance(each, RareCall))
         if repeats and all(access in grouping.places for access in others):  # A call would spill the vectors.
             self._loop = block.start, CarriedVectors(values, pruned, exposure.at_starts[block.start])
+        body.read_tables(values, fused, pruned, speculated.tables)
         access_groups = GroupedAccesses(values, grouping.places, repeats)
         failed = f"failed{block.start}"
 

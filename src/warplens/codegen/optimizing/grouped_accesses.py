@@ -45,10 +45,23 @@ class GroupedAccesses:
         values = self.values
         window, limit = windows.window(out, access_group.space, values.value_of(access_group.high), otherwise)
         start = out.widen(values.value_of(access_group.offset))
-        out.require(out.ends_within(start, access_group.length, limit), otherwise)
+        out.require(out.ends_within(start, self._length(access_group), limit), otherwise)
         out.require(values.value_of(access_group.is_valid), otherwise)
         first = out.at(window, start)
         self.place(access_group, first, self.distance_ahead(access_group, first))
+
+    def _length(self, access_group: AccessGroup) -> int | str:
+        """Return how many bytes must be in bounds. Stores need none for the lanes after the last active one."""
+        effects = [effect for effect, places in self.places.items() if any(g is access_group for g, _ in places)]
+        if self.values.active == WHOLE_WARP or not all(isinstance(effect, Store) for effect in effects):
+            return access_group.length
+        ends = [0] * WARP_SIZE
+        for store in (effect for effect in effects if isinstance(effect, Store)):
+            for lane, (group, offset) in enumerate(self.places[store]):
+                ends[lane] = max(ends[lane], (offset + store.access.size - group.start) * (group is access_group))
+        out = self._out
+        after = out.call("i32", "llvm.ctlz.i32", ("i32", self.values.active), ("i1", "true"))
+        return out.widen(out.word(out.table(list(itertools.accumulate(ends, max))[::-1]), out.widen(after)))
 
     def distance_ahead(self, access_group: AccessGroup, first: str) -> str | None:
         """Track where an access group starts. Return the distance at which to prefetch, or None if it should not."""

@@ -7,6 +7,7 @@ block's start.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
 from warplens.codegen.blocks.passes import rewrite
 from warplens.codegen.lowering.values import AffineBase
 from warplens.codegen.optimizing.affine import FLAT, AffineArithmetic, LaneOffsets, as_affine, make_affine, zero_bits
+from warplens.codegen.optimizing.thread_constants import Table, ThreadConstants
 from warplens.ir import ops
 from warplens.ir.effects import Atomic, Call, Load, RareCall
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, walk
@@ -71,10 +73,9 @@ def base_offsets(register: Register, rows: int) -> range:
 
 @dataclass(frozen=True)
 class BlockGeometry:
-    """The `size` of a launch's thread blocks, and the `offset` in constant bank 0 at which the kernel reads it."""
+    """The `size` of a launch's thread blocks."""
 
     size: tuple[int, int, int]
-    offset: int
 
     @functools.cached_property
     def rows(self) -> int:
@@ -85,10 +86,8 @@ class BlockGeometry:
 
     @functools.cached_property
     def leaves(self) -> dict[tuple[Op, object], Node]:
-        """The constants and affine values that replace `blockDim`, `threadIdx` and the lane number, by their leaves."""
+        """The affine values that replace `threadIdx` and the lane number, by their leaves."""
         found: dict[tuple[Op, object], Node] = {}
-        for number, size in enumerate(self.size):
-            found[ops.CONSTANT_WORD, (0, self.offset + 4 * number)] = constant(U32, size)
         found[ops.LANE, None] = make_affine([constant(U32, 0)], range(WARP_SIZE))
         for name, values in thread_indices(self.size).items():
             for rows in (self.rows, 1):
@@ -139,16 +138,20 @@ class Stages:
 class Speculated(NamedTuple):
     """A basic block rewritten in terms of affine values.
 
-    `assumptions` has, for each stage, the predicates that must hold, in the order in which they were assumed.
+    `assumptions` has, for each stage, the predicates that must hold, in the order in which they were assumed. `tables`
+    has the thread constants that are not affine.
     """
 
     fused: FusedBlock
     stages: Stages
     assumptions: dict[int, dict[Node, None]]
     patterns_after: StridePatterns
+    tables: dict[Node, Table]
 
 
-def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: StridePatterns) -> Speculated:
+def find_affine_values(
+    block: FusedBlock, geometry: BlockGeometry, patterns: StridePatterns, constants: ThreadConstants
+) -> Speculated:
     """Rewrite and simplify a basic block, given the stride `patterns` of the registers at its start."""
     stages = Stages()
     assumptions: dict[int, dict[Node, None]] = {}
@@ -161,7 +164,21 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
         assumptions.setdefault(stage, {})[test] = None
         return True
 
+    arithmetic = AffineArithmetic(geometry.rows, assume)
+    tables: dict[Node, Table] = {}
+
+    def on_operation(node: Node, args: Sequence[Node]) -> Node:
+        table = constants.table(node)
+        if table and len(table) == 1:
+            return constant(node.type, table[0])
+        result = arithmetic.make(node, args)
+        if table and result.args and not as_affine(result):
+            tables[result] = table
+        return result
+
     def on_leaf(node: Node) -> Node:
+        if (table := constants.table(node)) and len(table) == 1:
+            return constant(node.type, table[0])
         if node.op is ops.REGISTER and node.detail in patterns:
             return patterns[node.detail].of(node.detail)
         return geometry.leaves.get((node.op, node.detail), node)
@@ -173,8 +190,8 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
         stages.add(access)
         return access
 
-    fused = rewrite(block, Substitution(AffineArithmetic(geometry.rows, assume).make, on_leaf), on_access)
-    return Speculated(fused, stages, assumptions, _patterns_after(fused, patterns))
+    fused = rewrite(block, Substitution(on_operation, on_leaf), on_access)
+    return Speculated(fused, stages, assumptions, _patterns_after(fused, patterns), tables)
 
 
 def _patterns_after(block: FusedBlock, before: StridePatterns) -> StridePatterns:

@@ -64,7 +64,7 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
     if not blocks:
         return None
     before = analysis.patterns[start]
-    speculated = find_affine_values(fuse(flow, *blocks), analysis.geometry, before)
+    speculated = find_affine_values(fuse(flow, *blocks), analysis.geometry, before, analysis.constants[start])
     fused = speculated.fused
     *passed, last = fused.transfers
     assert isinstance(last, Control)
