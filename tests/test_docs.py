@@ -1,4 +1,4 @@
-"""The docs' commands give the output that the docs show."""
+"""The docs' commands and Python examples run, and give the output that the docs show."""
 
 import os
 import pathlib
@@ -9,12 +9,29 @@ import sys
 import pytest
 from support import ROOT, need_host_compiler
 
-README = ROOT / "README.md"
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def pages_with(language):
+    """Run a test for each of the manual's pages with such examples. architecture.md only quotes the source."""
+    pages = [page for page in PAGES if blocks(page, language) and page.name != "architecture.md"]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def run_python(*words):
+    """Each page gets its own process, since an example may install warplens as the GPU."""
+    done = subprocess.run([sys.executable, *words], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 COMMANDS = [
     (line, output)
     for page in PAGES
-    for block in re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)
+    for block in blocks(page, "console")
     for line, output in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
 ]
 
@@ -30,10 +47,15 @@ def test_output_is_as_shown(line, output):
     assert re.fullmatch(pattern, done.stdout), done.stdout + done.stderr
 
 
-def test_the_readme_example_runs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1], {})
-    assert "saxpy(" in capsys.readouterr().out
+@pages_with("python")
+def test_python_examples_run(page):
+    run_python("-c", "".join(blocks(page, "python")))
+
+
+@pages_with("pycon")
+def test_python_sessions_are_as_shown(page, tmp_path):
+    (sessions := tmp_path / "sessions.txt").write_text("\n".join(blocks(page, "pycon")))
+    run_python("-m", "doctest", sessions)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
