@@ -1,6 +1,15 @@
 """Make the tables of encodings, by asking nvdisasm about compiled words and variations of them.
 
-It takes a few minutes and about 3 GB for each family. docs/assembling.md has the method.
+It takes a few minutes and about 3 GB for each family, and only observes what nvdisasm prints:
+
+1. It collects the words of two thirds of the libraries' kernels, of the tests' cubins and of every kind of PTX
+   statement.
+2. It flips each bit of a word. Bits that change one number are that number's field.
+3. It looks up every value of the other bits that change the text, in groups. Groups are joined where their parts of the
+   text overlap, or where random words show that they depend on each other.
+4. A bit that changes the whole instruction stays fixed, and the flipped word starts another line of the table.
+
+Run `generate scheduling-statistics` afterwards.
 """
 
 import pathlib
