@@ -91,6 +91,14 @@ assert singularity[0] == 3
 algorithm, splits = np.zeros(8, np.uint64), np.int32([7])
 call("cublasLtMatmulAlgoConfigGetAttribute", algorithm, C.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits, 4, 0)
 assert splits[0] == 1
+light, F = answer("cublasLtCreate"), C.CUDA_R_32F
+call("cublasLtMatmulAlgoInit", light, C.CUBLAS_COMPUTE_32F, F, F, F, F, F, 0, algorithm)
+call("cublasLtMatmulAlgoConfigSetAttribute", algorithm, C.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits, 4)
+product = light, answer("cublasLtMatmulDescCreate", C.CUBLAS_COMPUTE_32F, F)
+square, wide = (answer("cublasLtMatrixLayoutCreate", F, 4, columns, 4) for columns in (4, 8))
+call("cublasLtMatmulAlgoCheck", *product, square, wide, wide, wide, algorithm, result := np.ones(12, np.int64))
+assert result[8] == 0  # It needs no workspace.
+assert status("cublasLtMatmulAlgoCheck", *product, wide, wide, wide, wide, algorithm, result)
 assert status("cublasLtMatmulAlgoConfigGetAttribute", algorithm, C.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits, 2, 0)
 
 

@@ -136,8 +136,9 @@ class AlgorithmCapabilities(LtDescriptor):
     attributes: ClassVar = {"NUMERICAL_IMPL_FLAGS": _INT64}
 
 
+_CONFIG = AlgorithmConfig()
 _OF_ALGORITHM: dict[str, LtDescriptor] = {
-    "cublasLtMatmulAlgoConfigGetAttribute": AlgorithmConfig(),
+    "cublasLtMatmulAlgoConfigGetAttribute": _CONFIG,
     "cublasLtMatmulAlgoCapGetAttribute": AlgorithmCapabilities(),
 }
 
@@ -213,6 +214,16 @@ def set_attribute(handle: int, number: int, address: int, size: int, *, call: Ap
     _require_size(descriptor, name, size)
     sign = 1 << (8 * size - 1)
     descriptor.values[name] = (read_number(address, size) ^ sign) - sign
+
+
+@api("cublasLtMatmulAlgoConfigSetAttribute")
+def configure_algorithm(algorithm: int, number: int, address: int, size: int) -> None:
+    """The one algorithm has one configuration, which a program may store and set again."""
+    name = _CONFIG.name_of(number)
+    require(algorithm)
+    _require_size(_CONFIG, name, size)
+    if read_number(address, size) != _CONFIG[name]:
+        raise unsupported(f"changing {_CONFIG.prefix}{name}")
 
 
 @api(" ".join([_for_each_descriptor("GetAttribute"), *_OF_ALGORITHM]))

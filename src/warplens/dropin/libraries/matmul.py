@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, Record, api
 from warplens.dropin.libraries import rounding
 from warplens.dropin.libraries.datatypes import DTYPES, F32, I8, Array
 from warplens.dropin.libraries.descriptors import MatmulDescriptor, MatmulPreference, MatrixLayout
@@ -188,3 +188,32 @@ def choose_algorithm(
     clear(out[0])
     out[0].wavesCount = 1
     count[0] = 1
+
+
+@api("cublasLtMatmulAlgoInit")
+def initialize_algorithm(
+    handle: int, compute_type: int, scale: int, a: int, b: int, c: int, d: int, number: int, out: Record
+) -> None:
+    """The types are checked with the product that the algorithm is used for."""
+    require_or(C.CUBLAS_STATUS_NOT_INITIALIZED, handle)
+    if number:
+        raise unsupported("an algorithm other than the one that the heuristic gives")
+    clear(out)
+
+
+@api("cublasLtMatmulAlgoCheck")
+def check_algorithm(
+    handle: int,
+    descriptor: MatmulDescriptor,
+    a: int,
+    b: int,
+    c: int,
+    d: int,
+    algorithm: Record,
+    out: Record,
+    *,
+    context: Context,
+) -> None:
+    require_or(C.CUBLAS_STATUS_NOT_INITIALIZED, handle)
+    _problem(context, descriptor, a, b, c, d)
+    out.state, out.workspaceSize, out.wavesCount = C.CUBLAS_STATUS_SUCCESS, 0, 1
