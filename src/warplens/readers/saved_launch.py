@@ -1,4 +1,31 @@
-"""Write the archive of a saved launch, and validate one that is untrusted. docs/capturing.md has the format."""
+"""Write the archive of a saved launch, and validate one that is untrusted.
+
+docs/capturing.md has the format's main members. The manifest, `launch.json`, may also have the keys below.
+
+From a GPU (since version 2, as are `parameters` and a buffer's `size`):
+
+- `gpu` has the GPU's `name`, a `fault` and `has_result`.
+- `constants` names the members `constants/N`.
+- A buffer may be marked `is_variable`. Its `changed` lists pieces of 64 KiB, whose bytes follow each other in
+  `results/N`.
+
+From warplens:
+
+- `module` has the address of each member `module/NAME`, which holds the module's variables.
+- `heap` has the offset and size of each allocation in the member `heap`.
+- `managed` has the address of each `__managed__` variable that lies in a buffer.
+- A buffer may be marked `is_read_only`.
+
+From warplens, since version 3:
+
+- `left_out` has the address and size of each allocation that is not saved.
+- `textures` has the descriptors, and `blind_spots` has notes for `check`.
+- `sources` names the members `sources/N`, which have the text of the user's own source files.
+- A buffer's last `slack` bytes lie past its end.
+- With `tracks_undefined`, a buffer that `has_written_bytes` has a member `written_bytes/N`, with a one for each byte
+  that is wholly written, lowest bit first. If it also `has_written_bits`, `written_bits/N` has the written bits of each
+  other byte.
+"""
 
 import contextlib
 import json
