@@ -40,6 +40,17 @@ def _search_path(folder: str) -> str:
     return _joined(os.pathsep, str(own), *os.get_exec_path(), str(toolkit / "bin") if toolkit else None)
 
 
+def _preloaded(folder: str) -> str:
+    """Return `LD_PRELOAD` with the session's libraries, in place of those of any session around this one.
+
+    Full paths win even if a program puts NVIDIA's folder first in `LD_LIBRARY_PATH`, as nvcc does for its tools. But
+    the loader splits this variable at spaces too, so a folder that has one is left to the search.
+    """
+    own = SONAMES if " " in folder else (os.path.join(folder, soname) for soname in SONAMES)
+    given = os.environ.get("LD_PRELOAD", "").replace(os.pathsep, " ").split()
+    return _joined(os.pathsep, *own, *(path for path in given if os.path.basename(path) not in SONAMES))
+
+
 def with_usual_autotuning(settings: Settings) -> Settings:
     """Let Triton's autotuner rank by predictions where it can, but a mere check takes one configuration."""
     can_predict = settings.time or gpu_choice.model_of(settings) and not settings.check
@@ -76,8 +87,7 @@ def prepare(settings: Settings) -> dict[str, str]:
         | _for_builds(folder)
         | {
             "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),
-            # Preloading wins over a path that is built into a program, and bare names let the folder's have spaces.
-            "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
+            "LD_PRELOAD": _preloaded(folder),
             "PATH": _search_path(folder),
             "TRITON_LIBCUDA_PATH": folder,
         }
