@@ -109,10 +109,11 @@ class CheckerMemory:
         self._heap_bits: Definedness | None = None
         summary = instrument.summary
         sizes = launch.space.window_extents(launch.window_table)
-        self._serials = launch.blocks * launch.warps
-        self._arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA) + 8 * self._serials
+        executions_bytes = 8 * launch.blocks * launch.warps
+        self._arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA) + executions_bytes
         self._open_arena()
         checker = self.checker
+        checker.executions = self._allocate(executions_bytes)  # Copies share these, since each runs other warps.
         checker.block_warps = launch.warps
         checker.warps = launch.warps * launch.record.cluster_blocks
         checker.has_matrices = summary.has_matrices
@@ -202,7 +203,6 @@ class CheckerMemory:
             "spare_sites": 4 * checker.site_count,
             "histories": size_of(HistoryPool),
             "views": size_of(ViewPool),
-            "executions": 8 * self._serials,
             "variants": size_of(Variant) * (VARIANT_MASK + 1),
             "patterns": patterns.TABLE_BYTES,
         }

@@ -113,6 +113,7 @@ def _start_warp(warp: Warp, checker: CheckerState, state: WatchedBlock, owner: i
     _renew_executed(watched, warp.block.cluster * checker.warps + owner)
     if not watched.views.address:
         watched.views = views.new_roots(checker.views, WARP_SIZE)
+        watched.local_low = local_bytes  # A new slot is zero already, and most of a stack is never used.
     _fill(watched.views.address, 4 * WARP_SIZE if watched.has_views else 0, 0)
     for which in range(2):
         among = watched.lane_orders[which]
