@@ -2,6 +2,7 @@
 
 import pytest
 
+import warplens
 from warplens.program.arch import Arch
 from warplens.program.instruction import ControlWord
 
@@ -36,3 +37,11 @@ def test_code_runs_on_later_members_of_its_family(code, gpu, runs):
 def test_an_architecture_uses_its_own_data_or_else_its_nearest_relatives():
     available = {80, 86, 89}, {80, 86}, {75, 80}, {75, 90}
     assert [Arch(89).nearest_in(numbers) for numbers in available] == [89, 86, 80, None]
+
+
+@pytest.mark.parametrize("control", ["0x000fa20000000f00", "0x000de20000000f00"])
+def test_an_encoding_that_names_a_seventh_scoreboard_is_refused(control):
+    with pytest.raises(warplens.InputError, match="scoreboard 6"):
+        warplens.loads(f"/*0000*/ MOV R1, R2 ; /* 0x0000000200017202 */\n/* {control} */", "sm_90").values()[
+            0
+        ].explain()

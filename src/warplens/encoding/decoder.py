@@ -44,6 +44,8 @@ def decode(word: int, address: int, table: EncodingTable) -> Decoded | None:
 def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
     """Return the reason why `control` is illegal for an instruction, or None if it is legal."""
     word, text, pattern = instruction
+    if control.is_damaged:
+        return "there is no scoreboard 6"
     if not control.yields and not 1 <= control.stall <= LONGEST_STALL_WITHOUT_YIELD:
         return f"a stall of {control.stall} needs the yield flag"
     if control.yields and ".reuse" in text or control.drains and word & REUSE:

@@ -41,6 +41,11 @@ class ControlWord(NamedTuple):
         return self.stall | (not self.yields) << 4 | write << 5 | read << 8 | self.wait_mask << 11
 
     @property
+    def is_damaged(self) -> bool:
+        """Whether a field has the one value that is neither a scoreboard nor the lack of one."""
+        return SCOREBOARDS in (self.write_scoreboard, self.read_scoreboard)
+
+    @property
     def awaited(self) -> list[int]:
         """The scoreboards in the wait mask."""
         return [board for board in range(SCOREBOARDS) if self.wait_mask >> board & 1] if self.wait_mask else []

@@ -123,6 +123,8 @@ def _assemble(
                 control = control or ControlWord.decode(word >> _CONTROL_BITS * slot)
         elif has_own_controls and row.encoding is not None:
             control = control or (ControlWord.decode(row.after[0] >> _VOLTA_CONTROL_SHIFT) if row.after else None)
+        if control and control.is_damaged:
+            raise InputError(f"the encoding of `{row.text}` at {address:#x} names scoreboard 6, which does not exist")
         if not section.origin and (plain := syntax.parse_plain(row.text)):
             text = row.text
             form, reuse = plain
