@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from warplens.dropin import abi, call_kinds, capture_rules, serving, validation
-from warplens.dropin.model import repeats
+from warplens.dropin.model import registrations, repeats
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.handles import HandleObject
@@ -300,6 +300,8 @@ def callback(system: System, symbol: str, release: int) -> Any:
             require(call.is_runtime, Status.NOT_INITIALIZED)
             system.initialise()
         with system.lock:
+            if registrations.are_waiting:
+                registrations.take(system)
             if repeats.seen:
                 before_call()
             if not (converters or missing):

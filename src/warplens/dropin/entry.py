@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import posix
+import sys
 import threading
 from typing import Any
 
@@ -21,16 +22,17 @@ from warplens.dropin import (
     serving,
 )
 from warplens.dropin.environment import SONAMES
-from warplens.dropin.host import shutdown, signal_handlers
-from warplens.dropin.loading import forwarder, lookups, state, static, texts
-from warplens.dropin.model import repeats
+from warplens.dropin.host import constructors, shutdown, signal_handlers
+from warplens.dropin.loading import forwarder, lookups, state
+from warplens.dropin.model import registrations, repeats
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
 from warplens.dropin.status import internal_error
+from warplens.launch import threads
 from warplens.launch.arguments import tensors
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
-_Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
+_Start = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64)
 _AtExit = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _callbacks: list[Any] = []
 """The ctypes callbacks that C may call until the process ends."""
@@ -66,7 +68,9 @@ def _attached_system() -> System:
         library = state.state_of(soname)
         library.log_path = log_path(os.fsencode(settings().log))
         library.first_library = state.state_of(abi.RUNTIME).address
+        library.registration_flag = ctypes.addressof(registrations.are_waiting)
         state.attached.append(library)
+    threads.objections.append(constructors.is_caller_in_one)
     repeats.table.resume = _address(calls.resuming_callback(made))
     if state.is_embedded():
         signal_handlers.block_during_calls()
@@ -84,11 +88,18 @@ def _attached_system() -> System:
     return made
 
 
+def _finish(made: System) -> None:
+    """Coverage and the program's destructors also need the modules that were registered after the last call."""
+    with made.lock:
+        registrations.take(made)
+    made.finish()
+
+
 def _finish_at_c_exit(made: System) -> None:
     """The destructors of a thread come first, before those of the compiler that the remaining work may need."""
 
     def at_exit(_: object) -> None:
-        made.finish()
+        _finish(made)
         made.report_leaks()
 
     libc = ctypes.CDLL(None)
@@ -101,7 +112,7 @@ def _finish_at_c_exit(made: System) -> None:
 def _finish_at_python_exit(made: System) -> None:
     def finish() -> None:
         with contextlib.suppress(KeyboardInterrupt, SystemExit):  # These ask for the end, which is coming anyway.
-            serving.like_a_call(made.finish)()
+            serving.like_a_call(_finish)(made)
         if settings().check and made.process and pytorch.caches_memory():
             blind_spot(pytorch.CACHING)
 
@@ -111,15 +122,13 @@ def _finish_at_python_exit(made: System) -> None:
 
 
 @signal_handlers.deferred_in
-def _bind_static_runtime(path: bytes, base: int) -> None:
-    file = os.fsdecode(path)
-    try:
-        if texts.BINDINGS_FILE in file:
-            cuda_bindings.bind_once_initialized(file)
-        else:
-            static.bind(file, base)
-    except Exception as error:
-        internal_error(f"reading {file}", error)
+def _finish_starting(_: int, frame: int) -> int:
+    """Serve the load hook's call, which comes with a frame if it was postponed as the thread's profile function."""
+    if frame:
+        sys.setprofile(None)
+    if path := state.state_of(abi.LIBRARIES).bindings_path:
+        cuda_bindings.bind_once_initialized(os.fsdecode(ctypes.string_at(path)))
+    return 0
 
 
 def _resolver(soname: str) -> Any:
@@ -128,8 +137,8 @@ def _resolver(soname: str) -> Any:
     @signal_handlers.deferred_in
     def resolve(number: int) -> int:
         symbol = symbols[number]
-        if symbol == state.LOADED_SYMBOL:
-            return _address(_Loaded(_bind_static_runtime))
+        if symbol == state.START_SYMBOL:
+            return _address(_Start(_finish_starting))
         try:
             interfaces.define_for(symbol)
             return _address(calls.callback(_attached_system(), symbol, abi.release_of(soname)))

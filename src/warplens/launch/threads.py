@@ -10,6 +10,9 @@ from collections.abc import Callable
 NAME = "warplens"
 _LINGER_SECONDS = 0.5
 
+objections: list[Callable[[], bool]] = [sys.is_finalizing]
+"""Functions that return whether the calling thread must do its jobs itself just now."""
+
 
 class _Inbox:
     """Hands one job at a time to a thread. Waiting for a job allocates nothing, so it never starts a collection."""
@@ -36,7 +39,7 @@ def start(job: Callable[[], None]) -> threading.Event:
 
 def try_to_start(job: Callable[[], None]) -> threading.Event | None:
     """Like `start`, but return None if there is no thread to be had, as happens while Python shuts down."""
-    if sys.is_finalizing():
+    if any(objection() for objection in objections):
         return None
     idle = _idle.setdefault(os.getpid(), [])
     try:

@@ -10,13 +10,6 @@ _SYNCHRONIZE_CORES, _REGISTER = 1 << 5, 1 << 6
 """The commands `MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE` and `MEMBARRIER_CMD_REGISTER_...` of the same name."""
 
 
-def flush(start: int, size: int) -> None:
-    """Call this after changing code in place."""
-    if not IS_X86:
-        ctypes.CDLL("libgcc_s.so.1")["__clear_cache"](ctypes.c_void_p(start), ctypes.c_void_p(start + size))
-    synchronize_cores()
-
-
 def synchronize_cores() -> None:
     """Have each running thread of this process discard the instructions and the data that it has fetched ahead.
 

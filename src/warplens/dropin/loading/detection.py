@@ -1,13 +1,14 @@
 """The native code that notices when a file that may have a static CUDA runtime is loaded.
 
-It runs for every shared object of every process under `exec`, and telling Python about a file starts the interpreter.
-So it first looks at the file itself, and tells Python only if the file has a section of kernels, or has a symbol table
-and the name of a runtime function in its last 8 MiB. Two other runtimes are known by their paths.
+It runs for every shared object of every process under `exec`, and such a file also starts the interpreter. So a file
+counts only if it has a section of kernels, or has a symbol table and the name of a runtime function in its last 8 MiB.
+Two other runtimes are known by their paths.
 """
 
 import mmap
 import os
 
+from warplens.dropin.loading.binding import HEADER_BYTES, SECTION_OFFSET_AT, SECTION_TABLE_AT, bind
 from warplens.dropin.loading.dispatch import c_library
 from warplens.dropin.loading.state import LibraryState
 from warplens.native.decorators import native
@@ -19,10 +20,7 @@ _READ = os.O_RDONLY | os.O_CLOEXEC
 _RTLD_DL_LINKMAP = 2
 _DL_INFO_BYTES = 32
 _LINK_MAP_NAME_AT = 8
-_HEADER_BYTES = 64  # An ELF file's header and a section's header have the same size.
-_SECTION_TABLE_AT = 40
 _NAMES_SECTION_AT = 62
-_SECTION_OFFSET_AT = 24
 
 
 @native
@@ -34,10 +32,10 @@ def _contains(state: LibraryState, start: int, size: int, text: int) -> int:
 @native
 def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
     libc = c_library(state)
-    invoke(libc.pread, file, buffer, _HEADER_BYTES, 0)
-    section_table = peek(buffer + _SECTION_TABLE_AT, 8)
-    invoke(libc.pread, file, buffer, _HEADER_BYTES, section_table + _HEADER_BYTES * peek(buffer + _NAMES_SECTION_AT, 2))
-    names_size = invoke(libc.pread, file, buffer, BUFFER_BYTES, peek(buffer + _SECTION_OFFSET_AT, 8))
+    invoke(libc.pread, file, buffer, HEADER_BYTES, 0)
+    section_table = peek(buffer + SECTION_TABLE_AT, 8)
+    invoke(libc.pread, file, buffer, HEADER_BYTES, section_table + HEADER_BYTES * peek(buffer + _NAMES_SECTION_AT, 2))
+    names_size = invoke(libc.pread, file, buffer, BUFFER_BYTES, peek(buffer + SECTION_OFFSET_AT, 8))
     if names_size < 1:
         return False
     if _contains(state, buffer, names_size, state.kernel_section_text):
@@ -54,32 +52,32 @@ def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
 
 
 @native
-def _is_known_by_name(state: LibraryState, path: int) -> int:
-    """Whether a file is NVIDIA's shared runtime, which a program has opened by its path, or that of `cuda.bindings`.
+def inspect_file(state: LibraryState, code_address: int, buffer: int, start_warplens: int) -> None:
+    """Look at the file that holds `code_address`. If it has CUDA code, bind it and see that warplens starts.
 
-    Once warplens has started, an import hook binds the second, and does so without holding the loader's lock.
+    A program may open NVIDIA's shared runtime by its path. The runtime of `cuda.bindings` is stripped, so Python binds
+    it, and once warplens has started, an import hook sees to that.
     """
-    length = invoke(c_library(state).strlen, path)
-    if _contains(state, path, length, state.runtime_file_text):
-        return True
-    if state.resolver:
-        return False
-    return _contains(state, path, length, state.bindings_file_text)
-
-
-@native
-def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_python: int) -> None:
-    """Look at the file that holds `code_address`, and perhaps call `tell_python` with its path and its load bias."""
     libc = c_library(state)
+    state.loading_thread = invoke(libc.pthread_self)
+    state.loads += 1
     if not invoke(libc.dladdr1, code_address, buffer, buffer + _DL_INFO_BYTES, _RTLD_DL_LINKMAP) & C_INT_MASK:
         return
     link_map = peek(buffer + _DL_INFO_BYTES, 8)
     name = peek(link_map + _LINK_MAP_NAME_AT, 8)
     path = name if peek(name, 1) else state.address + state.program_path_text
+    length = invoke(libc.strlen, path)
     errno_address = invoke(libc.errno_location)
     errno = peek(errno_address, 4)
     file = invoke(libc.open, path, _READ)
-    if _is_known_by_name(state, path) or _may_have_runtime(state, file, buffer):
-        invoke(tell_python, path, peek(link_map, 8))
+    has_code = True
+    if _contains(state, path, length, state.bindings_file_text):
+        state.bindings_path = path
+    elif _contains(state, path, length, state.runtime_file_text) or _may_have_runtime(state, file, buffer):
+        bind(state, file, peek(link_map, 8))
+    else:
+        has_code = False
     invoke(libc.close, file)
+    if has_code and not state.resolver:
+        invoke(start_warplens, 0, 0)
     poke(errno_address, 4, errno)

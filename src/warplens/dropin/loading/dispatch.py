@@ -8,7 +8,7 @@ back. The first call also finds or starts the interpreter, and imports warplens 
 import os
 import signal
 
-from warplens.dropin.loading import shortcuts
+from warplens.dropin.loading import registering, shortcuts
 from warplens.dropin.loading.state import (
     ActiveCall,
     CLibrary,
@@ -88,6 +88,7 @@ def find_python(state: LibraryState) -> None:
             invoke(python.Py_InitializeEx, 0)
             invoke(python.PyRun_SimpleStringFlags, state.address + state.embedding_script_text, 0)
             invoke(python.PyEval_SaveThread)
+            state.has_started_python = True
         elif not state.resolver:
             state.phase = Phase.GONE
     fence()
@@ -146,9 +147,32 @@ def _repeat_launch(state: LibraryState, stub: Stub, call: ActiveCall) -> int:
     table = state.repeats
     if not (stub.shortcut & Shortcut.LAUNCH and table.address) or call.is_late:
         return False
-    if call.collector_state.calls_without_collection or not table.count:
+    if call.collector_state.calls_without_collection or not table.count or peek(state.registration_flag, 8):
         return False
     return shortcuts.repeat_launch(table, c_library(state), _python_api(state), stub, call)
+
+
+@native
+def _postpone_start(state: LibraryState, stub: Stub) -> int:
+    """Keep the start of warplens out of the loader's lock in a Python program. Return False if it must start now.
+
+    A thread that holds the interpreter's lock is importing a module or opening a library for ctypes, and warplens must
+    start before that goes on. So the stub becomes the thread's profile function, which Python calls at its next call or
+    return. After a load by native code, the first CUDA call is soon enough.
+    """
+    python = _python_api(state)
+    if state.has_started_python:
+        return False
+    if state.phase != Phase.RUNNING or not invoke(python.PyGILState_Check) & C_INT_MASK:
+        return True
+    gil_state = invoke(python.PyGILState_Ensure)  # With subinterpreters, the check above always passes.
+    profiler = invoke(python.PyObject_CallNoArgs, invoke(python.PySys_GetObject, state.address + state.profiler_text))
+    is_profiled = invoke(python.PyObject_IsTrue, profiler) & C_INT_MASK
+    invoke(python.Py_DecRef, profiler)
+    if not is_profiled:
+        invoke(python.PyEval_SetProfile, stub.address, 0)
+    invoke(python.PyGILState_Release, gil_state)
+    return not is_profiled
 
 
 @native
@@ -174,9 +198,14 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
     if state.has_one_device and stub.fallback == Fallback.GIVE_FIRST_DEVICE and first:  # PyTorch asks all the time.
         poke(first, 4, 0)
         return 0
+    if stub.shortcut & Shortcut.REGISTERING:
+        call.result = registering.record(state, libc, stub, call)
+        return 0
     if not state.has_looked_for_python:
         invoke(libc.pthread_once, state.address + _ONCE_AT, starter)
     fence()
+    if stub.shortcut == Shortcut.START and not call.arguments[1] and _postpone_start(state, stub):
+        return 0
     if stub.shortcut == Shortcut.PUSH and shortcuts.push_configuration(state, libc, call):
         return 0
     if stub.shortcut == Shortcut.POP and shortcuts.pop_configuration(state, libc, call):

@@ -13,7 +13,8 @@ from warplens.dropin import abi, call_kinds
 from warplens.dropin.loading import object_files, shared_object, shortcuts
 from warplens.dropin.loading.dispatch import STATE_AT
 from warplens.dropin.loading.state import (
-    LOADED_SYMBOL,
+    REDIRECT_SYMBOL,
+    START_SYMBOL,
     STATE_SYMBOL,
     STUB_CODE_WORDS,
     CLibrary,
@@ -32,7 +33,7 @@ _LIBRARY_NOT_INITIALIZED = 1  # cuFFT takes the same number for a plan that no l
 
 def symbols(soname: str) -> list[str]:
     """Return the names of a library's stubs, by their numbers."""
-    return [LOADED_SYMBOL, *abi.exports(soname)] if soname == abi.LIBRARIES else abi.exports(soname)
+    return [START_SYMBOL, *abi.exports(soname)] if soname == abi.LIBRARIES else abi.exports(soname)
 
 
 def _imports() -> dict[str, str]:
@@ -65,12 +66,15 @@ def _returns_structure(symbol: str) -> bool:
     return declared is not None and declared[0] in abi.STRUCTURES
 
 
-def _data(soname: str, stubs: int) -> bytes:
+def _data(soname: str, stubs: int, processor: Processor) -> bytes:
     """Return a library's initial data: its records, the table of functions, and the strings."""
     memory = ctypes.create_string_buffer(STATE_AT + size_of(LibraryState) + 8 * stubs)
     state = LibraryState.at(ctypes.addressof(memory) + STATE_AT)
     state.functions_offset = size_of(LibraryState)
     state.failure_status = _LIBRARY_NOT_INITIALIZED if soname == abi.LIBRARIES else abi.C.cudaErrorCudartUnloading
+    state.function_alignment = processor.function_alignment
+    state.jump_bytes, state.jump_target_at = len(processor.jump(0)), len(processor.jump_code[0])
+    ctypes.memmove(state.jump_code.address, processor.jump(0), state.jump_bytes)
     strings = b""
     for field, text in texts().items():
         setattr(state, field, len(memory) - STATE_AT + len(strings))
@@ -97,9 +101,10 @@ def library(soname: str, processor: Processor) -> bytes:
         code += memory.raw
         for reference in in_stub:
             reference.moved(exports[name] - offsets["stub"]).resolve(code)
-    if LOADED_SYMBOL in exports:
+    if START_SYMBOL in exports:
         exports[_LOAD_HOOK] = offsets["load_hook"]
-    data = _data(soname, len(names))
+        exports[REDIRECT_SYMBOL] = offsets["redirect"]
+    data = _data(soname, len(names), processor)
     is_versioned = soname.startswith("libcudart.")
     unwinding = offsets[".eh_frame"]
     return shared_object.write(processor, soname, bytes(code), data, exports, _imports(), is_versioned, unwinding)

@@ -1,10 +1,10 @@
 """Compile the native code that all forwarding libraries share.
 
-Nearly all of the code is native functions in `dispatch` and `detection`. The LLVM text here has only what those can't
-say: passing on another function's arguments, reserving stack memory, and reading the return address.
+Nearly all of the code is native functions in `dispatch`, `detection` and `binding`. The LLVM text here has only what
+those can't say: passing on another function's arguments, reserving stack memory, and reading the return address.
 """
 
-from warplens.dropin.loading import detection, dispatch
+from warplens.dropin.loading import binding, detection, dispatch
 from warplens.dropin.loading.state import SAVED_ARGUMENTS, ActiveCall, SavedException, Stub
 from warplens.native import jit, writer
 from warplens.native.decorators import symbol
@@ -79,6 +79,11 @@ define hidden i64 @state_address() nounwind {{
   ret {_STATE}
 }}
 
+define hidden void @redirect(i64 %jumps, i64 %count) nounwind {{
+  call i64 @"{symbol(binding.redirect)}"({_STATE}, i64 %jumps, i64 %count)
+  ret void
+}}
+
 ; The first stub follows this code.
 @end_of_code = external hidden global i8
 define hidden void @load_hook() nounwind {{
@@ -96,7 +101,7 @@ define hidden void @load_hook() nounwind {{
 def build(processor: Processor) -> bytes:
     """Return the object file."""
     target = Host.baseline(processor.name)
-    modules = (write_module(module.__name__) for module in (dispatch, detection))
+    modules = (write_module(module.__name__) for module in (dispatch, detection, binding))
     functions = {each.name: each for module in modules for each in module}
     for function in functions.values():
         function.is_private = True

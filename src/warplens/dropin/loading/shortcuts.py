@@ -5,6 +5,7 @@ These are the two that pass on what stands between `<<<` and `>>>`, and the laun
 """
 
 from warplens.dropin.loading.state import (
+    START_SYMBOL,
     ActiveCall,
     CLibrary,
     LaunchKey,
@@ -31,6 +32,13 @@ _SHORTCUTS = {
     "cudaLaunchKernelExC": Shortcut.LAUNCH | Shortcut.RUNTIME | Shortcut.STRUCTURE,
     "cuLaunchKernel": Shortcut.LAUNCH,
     "cuLaunchKernelEx": Shortcut.LAUNCH | Shortcut.STRUCTURE,
+    "__cudaRegisterFatBinary": Shortcut.REGISTER_MODULE,
+    "__cudaRegisterFunction": Shortcut.REGISTER_SYMBOL,
+    "__cudaRegisterVar": Shortcut.REGISTER_SYMBOL,
+    "__cudaRegisterManagedVar": Shortcut.REGISTER_MANAGED_VARIABLE,
+    "__cudaRegisterFatBinaryEnd": Shortcut.END_REGISTERING,
+    "__cudaUnregisterFatBinary": Shortcut.UNREGISTER,
+    START_SYMBOL: Shortcut.START,
 }
 
 

@@ -13,8 +13,10 @@ from warplens.native.records import Array, Record
 
 STATE_SYMBOL = "warplensState"
 """The symbol of a function that returns the address of its library's `LibraryState`."""
-LOADED_SYMBOL = "warplensLoaded"
-"""The symbol of the function that is told about each loaded file that may have a static CUDA runtime."""
+START_SYMBOL = "warplensStart"
+"""The symbol of the function that starts warplens in a process which has loaded a file with CUDA code."""
+REDIRECT_SYMBOL = "warplensRedirect"
+"""The symbol through which Python calls `binding.redirect`."""
 EMBEDDED = "STARTED_BY_WARPLENS"
 """A name that `__main__` has only if the interpreter was started for a program in another language."""
 SIGNAL_SET_WORDS = 16
@@ -47,7 +49,7 @@ class Fallback(IntEnum):
 
 
 class Shortcut(IntFlag):
-    """Which of the calls in `shortcuts` a function is. The last three flags describe a `LAUNCH`."""
+    """Which of the calls that need no Python a function is. The three flags after `LAUNCH` describe one."""
 
     PUSH = 1
     POP = 2
@@ -56,6 +58,13 @@ class Shortcut(IntFlag):
     PER_THREAD = 16
     STRUCTURE = 32
     """The first argument points to the launch's configuration."""
+    START = 64
+    REGISTER_MODULE = 128
+    REGISTER_SYMBOL = 256
+    REGISTER_MANAGED_VARIABLE = 512
+    END_REGISTERING = 1024
+    UNREGISTER = 2048
+    REGISTERING = REGISTER_MODULE | REGISTER_SYMBOL | REGISTER_MANAGED_VARIABLE | END_REGISTERING | UNREGISTER
 
 
 class CLibrary(Record):
@@ -64,6 +73,7 @@ class CLibrary(Record):
     dlopen: int
     dlsym: int
     dladdr1: int
+    dlerror: int
     pthread_once: int
     pthread_self: int
     pthread_key_create: int
@@ -72,17 +82,23 @@ class CLibrary(Record):
     pthread_setspecific: int
     open: int
     close: int
+    lseek: int
     pread: int
     write: int
     mmap: int
     munmap: int
+    mprotect: int
+    getpagesize: int
     malloc: int
+    calloc: int
     free: int
     memcpy: int
     memcmp: int
     getpid: int
     memmem: int
     strlen: int
+    strcmp: int
+    strncmp: int
     errno_location: int
     _exit: int
 
@@ -106,13 +122,17 @@ class PythonApi(Record):
     PyErr_Restore: int
     PyErr_Display: int
     PyEval_SaveThread: int
+    PyEval_SetProfile: int
     PyGC_Disable: int
     PyGC_Enable: int
+    PyGILState_Check: int
     PyGILState_Ensure: int
     PyGILState_Release: int
+    PyObject_CallNoArgs: int
     PyObject_IsTrue: int
     PyRun_SimpleStringFlags: int
     PyRun_StringFlags: int
+    PySys_GetObject: int
     PyThreadState_Get: int
     PyThreadState_GetID: int
     PyThreadState_EnterTracing: int
@@ -125,6 +145,26 @@ class SavedException(Record):
     type: int
     value: int
     traceback: int
+
+
+class Jump(Record):
+    """The address of a function, and of the one that is to take its place."""
+
+    function: int
+    target: int
+
+
+class Registration(Record):
+    """An entry of a library's list of registrations. The name of a kernel or a variable follows it."""
+
+    previous: int
+    kind: int
+    module: int
+    """The address of the module's own entry."""
+    subject: int
+    """The address of a module's image, of a symbol on the host, or of the pointer to a managed variable."""
+    is_unloaded: int
+    """Whether a module has been unregistered, after which its file may be gone from memory."""
 
 
 class LaunchKey(Record):
@@ -184,6 +224,7 @@ class LibraryState(Record):
     once: int
     """The `pthread_once_t` that guards the search for the interpreter."""
     has_looked_for_python: int
+    has_started_python: int
     phase: int
     finalizing_thread: int
     resolver: int
@@ -212,6 +253,18 @@ class LibraryState(Record):
     """The `pthread_key_t` of each thread's stack of launch configurations."""
     repeats: RepeatTable
     """The table that all the libraries share, or zero."""
+    latest_registration: int
+    registration_flag: int
+    """The address of a word that tells Python of new registrations, or zero."""
+    loads: int
+    loading_thread: int
+    """How many files the load hook has seen, and the thread that loaded the last of them."""
+    bindings_path: int
+    """The address of the path of the runtime of `cuda.bindings`, or zero if that has not been loaded."""
+    function_alignment: int
+    jump_bytes: int
+    jump_target_at: int
+    """The size of `jump_code`, and the offset of the target's address in it."""
     has_refused: int
     failure_status: int
     functions_offset: int
@@ -232,6 +285,17 @@ class LibraryState(Record):
     runtime_symbol_text: int
     bindings_file_text: int
     runtime_file_text: int
+    soname_prefix_text: int
+    prefix_text: int
+    inner_prefix_text: int
+    only_in_12_text: int
+    only_before_13_text: int
+    runtime_12_text: int
+    runtime_13_text: int
+    libgcc_text: int
+    clear_cache_text: int
+    profiler_text: int
+    jump_code: Annotated[Array[int], 2]
     blocked_signals: Annotated[Array[int], SIGNAL_SET_WORDS]
 
 

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from warplens.dropin import abi
 from warplens.dropin.loading.state import EMBEDDED, PythonApi
 from warplens.native.records import layout
 
@@ -12,8 +13,10 @@ from warplens.native.records import layout
 _ON_EMBEDDING = f"""import signal
 if signal.getsignal(signal.SIGINT) is signal.default_int_handler: signal.signal(signal.SIGINT, signal.SIG_DFL)
 {EMBEDDED} = True"""
-BINDINGS_FILE = "/cuda/bindings/cyruntime."
-"""A part of the path of the file through which `cuda.bindings` uses its stripped runtime."""
+SONAME_PREFIX = "libcudart."
+IN_EVERY_RUNTIME = "__cudaRegisterFatBinary"
+ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
+ONLY_IN_12 = "cudaGetDeviceProperties_v2"
 _REFUSAL = "the program used CUDA too late in Python's shutdown for warplens to serve it"
 
 
@@ -47,7 +50,17 @@ def texts() -> dict[str, str]:
         "program_path_text": "/proc/self/exe",
         "kernel_section_text": ".nvFatBinSegment",
         "symbol_section_text": ".symtab",
-        "runtime_symbol_text": "__cudaRegisterFatBinary",
-        "bindings_file_text": BINDINGS_FILE,
+        "runtime_symbol_text": IN_EVERY_RUNTIME,
+        "bindings_file_text": "/cuda/bindings/cyruntime.",
         "runtime_file_text": "/libcudart",
+        "soname_prefix_text": SONAME_PREFIX,
+        "prefix_text": "cuda",
+        "inner_prefix_text": "__cuda",
+        "only_in_12_text": ONLY_IN_12,
+        "only_before_13_text": ONLY_BEFORE_13,
+        "runtime_12_text": abi.RUNTIMES[12],
+        "runtime_13_text": abi.RUNTIMES[13],
+        "libgcc_text": "libgcc_s.so.1",
+        "clear_cache_text": "__clear_cache",
+        "profiler_text": "getprofile",
     }
