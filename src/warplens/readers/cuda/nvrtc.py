@@ -1,9 +1,7 @@
 """Compile with NVRTC, which needs no other compiler but takes only device code."""
 
-import marshal
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -111,11 +109,5 @@ def _call(
 ) -> _Attempt:
     """Run NVRTC once, in a process of its own."""
     libraries = [str(each) for each in (*path.parent.glob("libnvrtc-builtins.so.*"), path)]
-    with tools.scratch_folder() as scratch:
-        request, result = scratch / "request", scratch / "result"
-        request.write_bytes(marshal.dumps((libraries, name, text, dict(headers), list(options), list(expressions))))
-        done = tools.run([sys.executable, "-IS", nvrtc_process.__file__, str(request), str(result)], scratch)
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise InputError(f"NVRTC failed on {name}: {cause or f'its status was {done.returncode}'}")
-        return _Attempt(*marshal.loads(result.read_bytes()))
+    arguments = libraries, name, text, dict(headers), list(options), list(expressions)
+    return _Attempt(*tools.call_in_process(nvrtc_process.__file__, arguments, f"NVRTC failed on {name}"))

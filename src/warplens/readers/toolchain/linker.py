@@ -1,13 +1,16 @@
-"""Call nvJitLink, which compiles PTX and links device code."""
+"""Call nvJitLink, which compiles PTX and links device code.
 
-import ctypes
+nvJitLink keeps some options from one link of LTO-IR to the next, and the program may use the library too. After a link
+with `-lto -g` for sm_120, optimized links get other code for their parameters. So such a link has a process of its own.
+"""
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from warplens import cache
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.readers.toolchain import tools
+from warplens.readers.toolchain import link_process, tools
 
 CUBIN = 1
 PTX = 2
@@ -29,31 +32,20 @@ def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str]
     path = tools.library("nvJitLink", arch)
 
     def run() -> bytes:
-        library = tools.open_library(path)
-        handle = ctypes.c_void_p()
-        words = [word.encode() for word in (f"-arch={arch}", *options)]
-        if library.nvJitLinkCreate(ctypes.byref(handle), len(words), (ctypes.c_char_p * len(words))(*words)):
+        ended = [(kind, bytes(data) + b"\0" if kind == PTX else bytes(data)) for kind, data in inputs]
+        arguments = str(path), ended, [f"-arch={arch}", *options]
+        if "-lto" in options:
+            result = tools.call_in_process(link_process.__file__, arguments, "nvJitLink failed")
+        else:
+            tools.open_library(path)  # This explains a library that can't be loaded.
+            result = link_process.link_once(*arguments)
+        if not result:
             raise InputError(f"nvJitLink can't compile for {arch}")
-
-        def product(name: str) -> bytes:
-            size = ctypes.c_size_t()
-            library[f"nvJitLinkGet{name}Size"](handle, ctypes.byref(size))
-            output = ctypes.create_string_buffer(size.value + 1)
-            library[f"nvJitLinkGet{name}"](handle, output)
-            return output.raw[: size.value]
-
-        try:
-            ended = [(kind, data + b"\0" if kind == PTX else data) for kind, data in inputs]
-            failed = any(library.nvJitLinkAddData(handle, k, d, ctypes.c_size_t(len(d)), b"input") for k, d in ended)
-            failed = failed or library.nvJitLinkComplete(handle)
-            log = b"".join(product(name).rstrip(b"\0") for name in ("ErrorLog", "InfoLog"))
-            cubin = b"" if failed else product("LinkedCubin")
-        finally:
-            library.nvJitLinkDestroy(ctypes.byref(handle))
-        if failed:
+        cubin, log = result
+        if not cubin:
             what = "this PTX does not compile" if [kind for kind, _ in inputs] == [PTX] else "this code does not link"
             raise InputError(f"{what} for {arch}:\n{log.decode(errors='replace').strip()}")
-        return log + b"\0" + cubin
+        return b"\0".join((log, cubin))
 
     parts = (part for given in inputs for part in given)
     key = cache.digest(*parts, str(arch), tuple(options), tools.identity(path))

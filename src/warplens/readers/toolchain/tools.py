@@ -4,14 +4,17 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import marshal
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from warplens import cache
 from warplens.errors import InputError
@@ -68,6 +71,21 @@ def run(command: Sequence[str], scratch: Path, folder: Path | None = None) -> "s
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def call_in_process(script: str, arguments: tuple[Any, ...], failure: str) -> Any:
+    """Run a Python script that reads marshalled arguments from one file and writes its result to another.
+
+    If the script fails, the error's message begins with `failure`.
+    """
+    with scratch_folder() as scratch:
+        request, result = scratch / "request", scratch / "result"
+        request.write_bytes(marshal.dumps(arguments))
+        done = run([sys.executable, "-IS", script, str(request), str(result)], scratch)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"{failure}: {cause or f'its status was {done.returncode}'}")
+        return marshal.loads(result.read_bytes())
 
 
 def identity(path: Path) -> tuple[str, int, int]:
