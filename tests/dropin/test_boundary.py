@@ -63,6 +63,30 @@ def run_with(execute, library, statements, *options):
     )
 
 
+def test_python_ends_only_after_a_collection_on_a_thread_of_warplens(execute, library):
+    """Python would unwind that thread, which aborts the process if it is in a C++ destructor."""
+    statements = """import threading, time
+collecting = threading.Event()
+class Cycle:
+    def __del__(self):
+        if collecting.is_set():
+            return
+        collecting.set()
+        threading.main_thread().join()
+        time.sleep(0.1)
+        os.write(1, threading.current_thread().name.encode())
+holding = threading.Event()
+hold = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: (holding.set(), collecting.wait()) and None)
+it.cudaLaunchHostFunc(None, hold, None)
+holding.wait()
+while not collecting.wait(0.1):
+    cycle = Cycle()
+    cycle.itself = [cycle, *([] for _ in range(5000))]
+    del cycle"""
+    done = run_with(execute, library, statements)
+    assert (done.stdout, done.returncode) == ("warplens", 0), done.stderr
+
+
 def test_work_after_the_interpreter_has_gone_is_refused_and_reported(execute, library):
     done = run_with(execute, library, "it.launch_after_python()")
     assert done.stdout == "after Python: driver shutting down\n" and "too late" in done.stderr and done.returncode == 2

@@ -2,13 +2,16 @@
 starting one.
 """
 
+import contextlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 NAME = "warplens"
 _LINGER_SECONDS = 0.5
+_JOINING_SECONDS = 0.001
 
 objections: list[Callable[[], bool]] = [sys.is_finalizing]
 """Functions that return whether the calling thread must do its jobs itself just now."""
@@ -25,6 +28,9 @@ class _Inbox:
 
 _idle: dict[int, list[_Inbox]] = {}
 """By process, because threads do not survive a fork."""
+_while_open = threading.Lock()
+"""This is held until `close`."""
+_while_open.acquire()
 
 
 def start(job: Callable[[], None]) -> threading.Event:
@@ -56,6 +62,32 @@ def try_to_start(job: Callable[[], None]) -> threading.Event | None:
     return ended
 
 
+def sleep(seconds: float) -> bool:
+    """Pause a job. Return False, without waiting any longer, once the job is to end because of `close`."""
+    is_closed = _while_open.acquire(True, seconds)
+    if is_closed:
+        _while_open.release()
+    return not is_closed
+
+
+def close(deadline: float) -> None:
+    """Start no more threads, and wait until all have ended or `time.monotonic` has reached the deadline.
+
+    Python ends a thread that outlasts it by unwinding the thread's stack. Any of these threads may be collecting the
+    program's garbage, and to unwind a C++ destructor, such as a tensor's, aborts the process.
+    """
+    objections.append(lambda: True)
+    with contextlib.suppress(RuntimeError):  # A forked child may have inherited the lock released.
+        _while_open.release()
+    idle = _idle.get(os.getpid(), [])
+    for thread in threading.enumerate():
+        while thread.name == NAME and thread.is_alive() and time.monotonic() < deadline:
+            with contextlib.suppress(IndexError):
+                while True:
+                    idle.pop().has_job.release()
+            thread.join(_JOINING_SECONDS)
+
+
 def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
     """Run jobs until none comes for a while.
 
@@ -68,6 +100,8 @@ def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
                 idle.remove(inbox)
             except ValueError:  # `start` has just taken this thread.
                 continue
+            return
+        if not inbox.jobs:  # `close` has woken this thread.
             return
         job, ended = inbox.jobs.pop()
         try:

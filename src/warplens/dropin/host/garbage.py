@@ -72,8 +72,7 @@ def _collect_while_suspended() -> None:
     expected = sys.getallocatedblocks() * _SECONDS_PER_OBJECT
     next_full_collection = time.monotonic() + expected / _FULL_COLLECTION_SHARE
     while True:
-        time.sleep(_INTERVAL_SECONDS)
-        if not _suspensions:
+        if not (threads.sleep(_INTERVAL_SECONDS) and _suspensions):
             _collector.release()
             return
         young, _, old = gc.get_count()

@@ -25,6 +25,7 @@ from typing import Any, NoReturn
 
 from warplens.dropin.loading import state
 from warplens.dropin.loading.state import Phase
+from warplens.launch import threads
 from warplens.native.intrinsics import fence
 
 _NEEDED_PACKAGES = sys.stdlib_module_names | {
@@ -86,6 +87,7 @@ def _begin_finalizing(finish_work: Callable[[], None]) -> None:
     deadline = time.monotonic() + _OTHER_THREADS_SECONDS
     while any(library.calls_in_progress for library in state.attached) and time.monotonic() < deadline:
         time.sleep(0.001)
+    threads.close(deadline)
 
 
 def _keep_needed_modules() -> None:
