@@ -76,5 +76,6 @@ def test_a_triton_test_fails_with_the_line_and_the_way_to_the_debugger(tmp_path)
     options = ["-p", "no:cacheprovider", "--warplens", "--warplens-floats", f"--warplens-save-failures={tmp_path}"]
     line = [sys.executable, "-m", "pytest", *options, DATA / "programs/triton_floats.py"]
     text = " ".join(subprocess.run(line, capture_output=True, text=True).stdout.split())
-    assert "1 failed, 1 passed" in text and re.search(r"at triton_floats.py:\d+, 0/0 is a NaN", text), text
+    assert "3 failed, 7 passed" in text and re.search(r"at triton_floats.py:\d+, 0/0 is a NaN", text), text
     assert "| scaled = values / scale" in text and ".launch --floats --ex" in text
+    assert re.findall(r"FAILED \S+::test_gamma\[(\S+)\]", text) == ["35.5-32", "35.5-128"]

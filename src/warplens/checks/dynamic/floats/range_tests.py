@@ -34,6 +34,8 @@ _ONE = F64.encode(1.0) >> 32
 _GAMMA_CLAMP, _EXPM1_CLAMP = F32.encode(41.1), F32.encode(88.72284)
 _EXPM1_HALVING = F32.encode(25.0)
 """From this exponent on, `expm1f` computes half of its result, and doubles that."""
+_OLD_GAMMA_CLAMP, _OLD_GAMMA_SPLIT = F32.encode(36.0), F32.encode(34.03)
+"""Triton has an older `tgammaf`, which keeps one factor for a last step if its argument is beyond the split."""
 _POWER_LIMIT = F32.encode(152.0)
 _ROOT_OF_TWO_PI = F32.encode(2.5066282746)
 _LEAST_OVERFLOWING = {_SINGLE: F32.encode(9.0), _DOUBLE: F64.encode(9.0) >> 32}
@@ -105,6 +107,7 @@ class RangeTests:
         is_of_floats = self._library.is_step(index, Step.FLOAT_SELECT) and value.type.floating
         if value.op is ops.SELECT and (is_of_floats or self._library.is_step(index, Step.SELECT)):
             test, *arms = value.args
+            yield from self._old_gamma(index, write.register, test)
             first, second = (self._arm(index, arm) for arm in arms)
             if is_of_floats and {first, second} == {0, _SINGLE.infinity}:
                 yield from self._saturated_power(index, write)
@@ -120,6 +123,12 @@ class RangeTests:
             self._source_of(index, write.when)
         ):
             yield from self._unclamped(index, write.register, _EXPM1_CLAMP)
+        else:
+            yield from self._old_gamma(index, write.register, write.when)
+
+    def _old_gamma(self, index: int, register: Register, test: Node) -> Iterator[RangeResult]:
+        if _OLD_GAMMA_SPLIT in self._library.literals(self._source_of(index, test)):
+            yield from self._unclamped(index, register, _OLD_GAMMA_CLAMP)
 
     def _arm(self, index: int, arm: Node) -> int | None:
         """Return the bits of a constant that an instruction may select."""
