@@ -5,12 +5,16 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from support import DATA, need_module
 
+from warplens.coverage.files import FileCoverage
 from warplens.coverage.selection import FileSelection
 from warplens.coverage.sites import _plain_name
+from warplens.views.coverage import table
 
 CUDA = DATA / "programs/coverage.cu"
 TRITON = DATA / "programs/triton_coverage.py"
@@ -171,3 +175,14 @@ def test_the_choice_of_files():
 )
 def test_the_instances_of_a_function_share_its_name(symbol, name):
     assert _plain_name(symbol) == name
+
+
+def test_the_code_of_torch_compile_is_left_out_wherever_its_cache_is():
+    name = "cit" + "drajalz" * 7 + ".py"
+    assert not FileSelection().path_of(f"/ci/cache/it/{name}") and FileSelection().path_of(f"/ci/cache/ab/{name}")
+
+
+def test_files_that_never_ran_do_not_push_a_tested_one_out_of_the_table():
+    files = {f"/untested{number}.py": FileCoverage(Counter({1: 0, 2: 0, 3: 0})) for number in range(30)}
+    files["/tested.py"] = FileCoverage(Counter({1: 32, 2: 0}))
+    assert list(table(SimpleNamespace(files=files)))[1].startswith("/tested.py")

@@ -13,6 +13,8 @@ _LIBRARY = re.compile(
     r"|/nvidia_cutlass_dsl/|/cuda/tile/"
     r"|/(?:cccl|cub/cub|thrust/thrust|include/(?:cub|thrust|cuda|cute|cutlass))/"
 )
+# Inductor names a file by its hash, in a folder that has the hash's first two letters, wherever its cache is.
+_GENERATED = re.compile(r"/torchinductor_|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
 
 
 class SourceLine(NamedTuple):
@@ -35,7 +37,7 @@ def is_library(file: str) -> bool:
 
 def is_generated(file: str) -> bool:
     """Whether a path is that of code which `torch.compile` has written."""
-    return "/torchinductor_" in file
+    return bool(_GENERATED.search(file))
 
 
 def own_depth(frames: Sequence[SourceLine]) -> int:

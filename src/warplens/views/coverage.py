@@ -15,17 +15,23 @@ _HEADINGS = ("Device code", "Lines", "Functions", "Branches", "Missed lines (* r
 
 
 def table(report: Report) -> Iterator[str]:
-    """Yield a row for each file and one for the total. If there are many, those that miss most lines are shown."""
+    """Yield a row for each file and one for the total. Of many files, only the first by `_rank` are shown."""
     files = report.files
     if not files:
         return
-    shown = sorted(files, key=lambda path: (-list(files[path].lines.values()).count(0), path))[:_MOST_FILES]
+    shown = sorted(files, key=lambda path: (*_rank(files[path]), path))[:_MOST_FILES]
     rows = [_HEADINGS, *((_short(path), *_shares([files[path]]), _missed(files[path])) for path in sorted(shown))]
     if len(files) > 1:
         rows.append((f"all {counted(len(files), 'file')}", *_shares(list(files.values())), ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *shares, missed in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, shares, widths[1:]), missed]).rstrip()
+
+
+def _rank(file: FileCoverage) -> tuple[bool, int]:
+    """Order the files that ran in part, then those that never ran, then the complete ones, by their missed lines."""
+    missed = list(file.lines.values()).count(0)
+    return not 0 < missed < len(file.lines), -missed
 
 
 def notes(report: Report) -> Iterator[str]:
