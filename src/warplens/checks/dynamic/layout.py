@@ -51,7 +51,7 @@ from warplens.launch.memory.address_space import Buffer, ResidentArguments, rese
 from warplens.launch.memory.definedness import Definedness
 from warplens.native.intrinsics import ROW
 from warplens.native.linking import address_of, allow_drafts
-from warplens.native.records import Words, array_at, layout, size_of
+from warplens.native.records import INT, Array, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import register_offset
@@ -113,7 +113,8 @@ class CheckerMemory:
         self._arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA) + executions_bytes
         self._open_arena()
         checker = self.checker
-        checker.executions = self._allocate(executions_bytes)  # Copies share these, since each runs other warps.
+        # Copies share these, since each runs other warps.
+        checker.executions = Array(self._allocate(executions_bytes), INT)
         checker.block_warps = launch.warps
         checker.warps = launch.warps * launch.record.cluster_blocks
         checker.has_matrices = summary.has_matrices
