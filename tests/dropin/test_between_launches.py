@@ -5,11 +5,15 @@ import sys
 import types
 
 import pytest
+from support import need_module
 
-from warplens.dropin.checking import post_launch
+from warplens.dropin.checking import padding
 
 FAULTS = {
     "short_grid": r"uninitialized: a copy brings 4 bytes to the host .* from offset 124 of allocation 1",
+    "small_array": r"uninitialized: a copy brings 4 bytes to the host .* from offset 12 of allocation 1",
+    "direction": r"out-of-bounds: .* needs device memory there.* its direction must match",
+    "host_pointer": r"out-of-bounds: .*a pointer to the host's memory",
     "accumulator": r"uninitialized: a copy brings 4 bytes .* in count at between_launches.cu:\d+",
     "branch": r"uninitialized: thread \(16, 0, 0\) .* never written",
     "address": r"uninitialized: thread \(16, 0, 0\) .* takes an address from",
@@ -95,4 +99,21 @@ def test_pytorch_is_asked_for_an_allocation_for_each_tensor(execute, monkeypatch
 )
 def test_under_pytorch_only_thrust_and_cub_store_structures(monkeypatch, name, has_structures):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert post_launch._may_store_structures(types.SimpleNamespace(name=name)) == has_structures
+    assert padding.may_store_structures(types.SimpleNamespace(name=name, signature=name)) == has_structures
+
+
+@pytest.mark.slow
+def test_numba_has_padding_only_in_records(execute, tmp_path):
+    need_module("numba")
+    (script := tmp_path / "script.py").write_text("""import numpy as np
+from numba import cuda
+@cuda.jit
+def numbers(out): out[cuda.threadIdx.x] = 1
+@cuda.jit
+def records(out): out[0].value, out[0].tag = 1, 2
+records[1, 1](out := cuda.device_array(1, np.dtype([("value", "f8"), ("tag", "i4")], align=True)))
+out.copy_to_host()
+numbers[1, 3](out := cuda.device_array(4, np.int8))
+out.copy_to_host()""")
+    shown = said(execute("--check", sys.executable, script))
+    assert "1 finding" in shown and re.search(r"from offset 3 of .* `__main__::numbers\[abi:v\d+\]` wrote it", shown)

@@ -41,10 +41,10 @@ def test_options_times_and_mistakes_in_a_cell():
     need_host_compiler()
     body = '#include <cstdio>\n__global__ void k() { printf("<b>%d\\n", N); }\nint main() { k<<<1, 1>>>(); return 3; }'
     mistakes = f"%%cuda\n{body}", "%%cuda --chek\n;", "%%sass\nwhat?", "%%cuda\n__global__ void k() {}"
-    notebook = cells("%load_ext warplens", f"%%cuda --time -c -DN=7\n{body}", *mistakes)
+    notebook = cells("%load_ext warplens", f"%%cuda --time --leaks -c -DN=7\n{body}", *mistakes)
     _, timed, broken, misspelt, unread, bare = run(notebook, allow_errors=True)
     assert "needs a `main`" in bare
-    assert "<b>7" in timed and "predicted" in timed and "exit status is 3" in timed
+    assert "<b>7" in timed and "predicted" in timed and "exit status is 3" in timed and "no findings" in timed
     assert 'cell.cu(3): error: identifier "N"' in broken and "--chek" in misspelt and "UsageError" in unread
     assert "Traceback" not in broken + misspelt + unread
 
@@ -55,10 +55,12 @@ def test_an_installed_gpu_shows_each_cells_findings_under_it_and_outlasts_a_faul
     notebook = cells(
         "import warplens\nwarplens.install(check=True)\nfrom numba import cuda",
         f"{kernel}out = cuda.to_device([0] * 32)\nput[1, 32](out, 0)",
+        "put[1, 32](out, 0)",
         "put[1, 32](out, 99)",
         "warplens.install(check=True)\nwith warplens.record() as launches:\n    put[1, 32](out, 1)\nlaunches",
         "warplens.install(devices=2)",
     )
-    _, racy, faulty, clean, changed = run(notebook, allow_errors=True)
+    _, racy, repeated, faulty, clean, changed = run(notebook, allow_errors=True)
     assert "race: " in racy and "1 finding" in racy and "out-of-bounds" in faulty
+    assert "race: " in repeated and "lineinfo=True" in repeated
     assert "no findings in 1 launch" in clean and "256 bytes" in clean and "is the GPU already" in changed

@@ -49,6 +49,8 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for key in freed:
         leaked.pop(tuple(key), None)
     if leaked and not any(leaked.values()):
+        if any("finding" in entry for entry in entries):  # After a fault, the program's own frees fail.
+            return []
         return [{"blind_spot": f"{counted(len(leaked), 'allocation')} never freed; --leaks reports that"}]
     by_place = {text.partition("\n")[2] or text: text for text in reversed(leaked.values())}
     for text in reversed(by_place.values()):

@@ -93,6 +93,7 @@ class _InstalledSession:
         if any("watched" in each or "finding" in each for each in entries):
             self._conclude(entries)
         self._show_times(entries, sys.stdout)
+        session.finish_cell()
         notebook_output.flush()
 
     def _recover(self, may_wait: bool) -> None:

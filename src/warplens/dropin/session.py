@@ -23,6 +23,7 @@ _SETTINGS_FILE = "settings.json"
 _said: set[str] = set()
 _blind_spots: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
+_finished_cells = 0
 
 
 class Autotuning(StrEnum):
@@ -136,6 +137,19 @@ def announce(kind: str, kernel: str, address: int, text: str) -> None:
     if key not in _shown:
         _shown.add(key)
         say(text)
+
+
+def finish_cell() -> None:
+    """Forget what a notebook's cell has shown, since running a cell again replaces its output."""
+    global _finished_cells
+    _finished_cells += 1
+    _shown.clear()
+    _blind_spots.clear()
+
+
+def current_part() -> tuple[int, str | None]:
+    """Identify the cell or the test that is running. Each gets its own findings, even if they repeat another's."""
+    return _finished_cells, os.environ.get("PYTEST_CURRENT_TEST")
 
 
 def report(**entry: object) -> None:

@@ -29,6 +29,7 @@ from warplens.runtime.state import NAMED_BARRIERS, Block, Stop, UnitError, Use, 
 
 _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use.ATOMIC: "updates"}
 _VARIABLE_KINDS = {Space.GLOBAL: "__device__", Space.CONSTANT: "__constant__", Space.LOCAL: "local"}
+_USUAL_HOST_ADDRESSES = range(1 << 46, 1 << 47)  # Linux on x86-64 puts the heap, the stack and libraries here.
 
 
 def first_lane(lanes: int) -> int:
@@ -232,6 +233,8 @@ def _global_place(launch: Launch, address: int) -> str:
         size = "" if is_hidden else f", which has {buffer.size:,} bytes"
         return f"at offset {offset} of {buffer_name(launch, buffer)}{size}"
     hint = "" if address >> WINDOW_BITS else " (a null pointer?)"
+    if address in _USUAL_HOST_ADDRESSES:
+        hint = " (a pointer to the host's memory, where one to the device's is needed?)"
     return f"at {address:#x}, which is in no buffer{hint}"
 
 

@@ -19,11 +19,13 @@ from warplens.readers.toolchain import tools
 from warplens.timing import gpu
 
 _FINDINGS = 1
+_CHECKS = ("floats", "leaks", "undefined-stores")
+"""The flags of `exec` that add to its check."""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}\n{self.format_usage()}")
+        raise UsageError(f"{message}\n{self.format_usage()}`{self.prog}?` explains the options.")
 
     def parse(self, line: str) -> argparse.Namespace:
         """Parse a magic's line. The word after `-c` is its value even if it looks like an option."""
@@ -38,7 +40,8 @@ class _Parser(argparse.ArgumentParser):
 _CRASHES = {128 + signal.SIGSEGV: ": a segmentation fault, as when the host uses a pointer to device memory"}
 _CUDA = _Parser("%%cuda", add_help=False)
 _CUDA.add_argument("--check", action="store_true")
-_CUDA.add_argument("--floats", action="store_true")
+for _flag in _CHECKS:
+    _CUDA.add_argument(f"--{_flag}", action="store_true")
 _CUDA.add_argument("--time", "--profile", "-p", action="store_true")
 _CUDA.add_argument("--report", action="store_true")
 _CUDA.add_argument("--launches", metavar="NAME")
@@ -51,11 +54,13 @@ _SASS.add_argument("--text", action="store_true")
 
 @contextlib.contextmanager
 def _without_traceback() -> Iterator[None]:
-    """Show one of our errors as one line, which still stops a run of all cells."""
+    """Show one of our errors or an interruption as one line, which still stops a run of all cells."""
     try:
         yield
     except (Error, OSError) as error:
         raise UsageError(str(error)) from None
+    except KeyboardInterrupt:
+        raise UsageError("the cell was interrupted") from None
 
 
 class CellMagics:
@@ -67,19 +72,22 @@ class CellMagics:
     def cuda(self, line: str, cell: str) -> None:
         """Build a cell of CUDA C++ that has a `main`, and run it with warplens as its GPU.
 
-        --check          Watch every launch, and show the findings.
-        --floats         As --check, and find where NaNs and infinities are born.
-        --time           Show each kernel's predicted time.
-        --report         Show the report of each kernel's first launch.
-        --launches NAME  Keep each kernel's first launch, in a list of this name.
-        --arch ARCH      The GPU to build for and to stand in for; sm_90a by default.
-        -c TEXT          More options for nvcc, as in -c "-O3 -DN=4".
+        --check             Watch every launch, and show the findings.
+        --floats            As --check, and find where NaNs and infinities are born.
+        --leaks             As --check, and report memory that is never freed.
+        --undefined-stores  As --check, and report unwritten values as they are stored.
+        --time              Show each kernel's predicted time.
+        --report            Show the report of each kernel's first launch.
+        --launches NAME     Keep each kernel's first launch, in a list of this name.
+        --arch ARCH         The GPU to build for and to stand in for; sm_90a by default.
+        -c TEXT             More options for nvcc, as in -c "-O3 -DN=4".
         """
         options = _CUDA.parse(line)
         if options.launches and not options.launches.isidentifier():
             _CUDA.error(f"--launches needs the name of a variable, not {options.launches!r}")
-        options.check |= options.floats
-        flags = [f"--{name}" for name in ("check", "floats", "time") if getattr(options, name)]
+        checks = [f"--{name}" for name in _CHECKS if getattr(options, name.replace("-", "_"))]
+        options.check |= bool(checks)
+        flags = [*checks, *(f"--{name}" for name in ("check", "time") if getattr(options, name))]
         with _without_traceback(), tools.scratch_folder() as folder:
             arch = Arch.parse(options.arch)
             program = programs.build(cell, folder, arch, options.compiler_args)

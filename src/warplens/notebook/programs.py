@@ -19,12 +19,16 @@ from warplens.readers.toolchain import tools
 
 _SOURCE = "cell.cu"
 _READ_BYTES = 1 << 16
+_NO_COMPILER = (
+    "`%%cuda` needs a C++ compiler such as g++, which `sudo apt install g++` installs on Debian and Ubuntu; without "
+    "one, `warplens.loads` still builds kernels, and you launch them from Python"
+)
 
 
 def build(text: str, folder: Path, arch: Arch, options: Sequence[str]) -> Path:
     """Build a program with line information, and show the compiler's warnings. Lines count from the magic's own."""
     if not nvcc.host_compiler(tuple(options)):
-        raise InputError("`%%cuda` needs a C++ compiler such as g++")
+        raise InputError(_NO_COMPILER)
     compiler = tools.nvcc(arch)
     (folder / _SOURCE).write_text(f"\n{text}")
     environment.write_libraries(folder)

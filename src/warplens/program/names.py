@@ -7,6 +7,13 @@ _SHORT_CHARACTERS = 120
 _BRACKET_OR_COMMA = re.compile(r"[<(\[{>)\]},]")
 _OPENING = "<([{"
 _CLOSING = ">)]}"
+# Numba gives a function two ABI tags: a serial number, and its options in about 100 characters.
+_NUMBA_TAGS = re.compile(r"B\d+v\d+B\d+c")
+_NUMBA_OPTIONS = re.compile(r"(\[abi:v\d+\])\[abi:c\w+\]")
+
+
+def is_from_numba(symbol: str) -> bool:
+    return "cudapy" in symbol or bool(_NUMBA_TAGS.search(symbol))
 
 
 def _split_outside_brackets(text: str) -> list[str]:
@@ -43,6 +50,7 @@ def shortened(name: str) -> str:
 
     A checksum at the end distinguishes names that would otherwise look alike.
     """
+    name = _NUMBA_OPTIONS.sub(r"\1", name)
     if len(name) <= _SHORT_CHARACTERS:
         return name
     checksum = f" #{zlib.crc32(name.encode(errors='replace')) & 0xFFFFFF:06x}"
@@ -62,7 +70,8 @@ def shortened(name: str) -> str:
 def short_signature(signature: str) -> str:
     """Return a signature that fits in a message. A long name loses its parameters, which mostly repeat it."""
     name = split_signature(signature)[0]
-    return signature if len(name) <= _SHORT_CHARACTERS and len(signature) <= 3 * _SHORT_CHARACTERS else shortened(name)
+    short = shortened(name)
+    return signature if short == name and len(signature) <= 3 * _SHORT_CHARACTERS else short
 
 
 def _to_depth(text: str, most: int) -> str:

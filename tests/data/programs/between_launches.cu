@@ -17,6 +17,8 @@ __global__ void through_shared(const int4* x, int4* y) {
   y[31 - threadIdx.x] = tile[31 - threadIdx.x];
 }
 __global__ void bytes(char* x, int first) { x[first + threadIdx.x] = 1; }
+extern "C" __global__ void untyped(int* x) { x[threadIdx.x] = 1; }
+extern "C" __global__ void untyped_structure(Padded* x) { x->tag = 1, x->value = 2; }
 
 #define CASE(name) if (!strcmp(argv[1], #name))
 int main(int argc, char** argv) {
@@ -31,6 +33,12 @@ int main(int argc, char** argv) {
   const auto fetch = [&](void* from, int size) { cudaMemcpy(host, from, size, cudaMemcpyDeviceToHost); };
 
   CASE(short_grid) { produce<<<1, bad ? 31 : 32>>>(x); fetch(x, 128); }
+  CASE(small_array) {
+    untyped_structure<<<1, 1>>>((Padded*)y), fetch(y, 16);
+    untyped<<<1, bad ? 3 : 4>>>(x), fetch(x, 16);
+  }
+  CASE(direction) { cudaMemset(x, 0, 4); cudaMemcpy(host, x, 4, bad ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost); }
+  CASE(host_pointer) { produce<<<1, 1>>>(bad ? host : x); cudaDeviceSynchronize(); }
   CASE(accumulator) { if (!bad) cudaMemset(x, 0, 4); count<<<1, 32>>>(x); fetch(x, 4); }
   CASE(branch) { produce<<<1, bad ? 16 : 32>>>(x); choose<<<1, 32>>>(x, y); }
   CASE(address) { cudaMemset(y, 0, 512); produce<<<1, bad ? 16 : 32>>>(x); gather<<<1, 32>>>(x, y); }

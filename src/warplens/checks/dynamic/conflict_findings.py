@@ -18,9 +18,9 @@ from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
+from warplens.program.names import is_from_numba
 from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
 
-_NUMBA_TAGS = re.compile(r"B\d+v\d+B\d+c")  # A function's serial number and its options, as two mangled ABI tags.
 _TILE_SIGNATURE = re.compile(r"_Kt\d+_")
 _CAUSES = {
     Cause.UNORDERED: "nothing orders the two",
@@ -141,7 +141,7 @@ def _language_of(kernel: KernelInfo, instruction: Instruction) -> _Language:
         return _CUTE
     if _TILE_SIGNATURE.search(kernel.name):
         return _TILE
-    if "cudapy" in kernel.name or _NUMBA_TAGS.search(kernel.name):
+    if is_from_numba(kernel.name):
         return _NUMBA
     return _TRITON if instruction.source and instruction.source.file.endswith(".py") else _CUDA
 
@@ -285,17 +285,17 @@ class ConflictWording:
             means = language.warp
             note = " (a shuffle or a vote is no fence)" if self._analysis.collectives and language is _CUDA else ""
         indices = [self._launch.kernel.code.index_at.get(each.address, 0) for each in pair]
-        remedy = f"put {means} between them{note}{self._atomic_remedy(pair, indices)}"
+        remedy = self._with_atomics(f"put {means} between them{note}", pair, indices)
         flag = self._analysis.site_facts.flag_before(max(indices), spans_blocks) if language.device_fence else None
         return remedy if flag is None else f"{self._flag_remedy(flag, spans_blocks, language)}; otherwise {remedy}"
 
-    def _atomic_remedy(self, pair: tuple[Instruction, Instruction], indices: list[int]) -> str:
+    def _with_atomics(self, remedy: str, pair: tuple[Instruction, Instruction], indices: list[int]) -> str:
         """Offer atomics where they can be the cure. Elsewhere they would hide the race, and leave the order open."""
         if self._analysis.site_facts.is_update(*indices) or self._analysis.site_facts.is_update(*reversed(indices)):
-            return ", or make the update one atomic"
+            return f"make the update one atomic, or {remedy}"
         if set(map(self._wording.verb, pair)) == {"reads", "updates"}:
-            return "; only if the load may come before or after the update, make both atomic"
-        return ""
+            return f"{remedy}; only if the load may come before or after the update, make both atomic"
+        return remedy
 
     def _flag_remedy(self, flag: int, spans_blocks: bool, language: _Language) -> str:
         """Say what a flag or a lock, which the instruction at index `flag` reads, needs in order to hand data over."""

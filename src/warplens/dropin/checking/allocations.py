@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from warplens.dropin.checking.stacks import HostStack
 from warplens.launch.memory.address_space import Bytes
 from warplens.launch.memory.definedness import Definedness
+from warplens.program.module import KernelInfo
 
 
 class UnwrittenSource(NamedTuple):
@@ -29,8 +30,8 @@ class UndefinedState:
     """The latest kernel that wrote some of the allocation."""
     reported: set[object] = field(default_factory=set)
     """The places in the program at which a finding has been traced to this allocation."""
-    may_have_structures: bool = False
-    """Whether undefined bytes may be the padding of structures."""
+    structure_writers: set[KernelInfo] = field(default_factory=set)
+    """The kernels that may have stored structures here. Without any, undefined bytes are no padding."""
     width: int = 0
     pitch: int = 0
     """In a pitched allocation, a row of `width` bytes starts at each multiple of this, and padding follows it."""

@@ -1,7 +1,6 @@
 """The work that follows a watched launch: report its findings, and record what it did to the program's memory."""
 
 import functools
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
 from warplens.dropin import session
-from warplens.dropin.checking import undefined
+from warplens.dropin.checking import padding, undefined
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess, CommandAccesses
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.dependent_launches import EarlyAccess, KernelPhases
@@ -17,7 +16,7 @@ from warplens.dropin.checking.reports import announce, stack_lines
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.stream_races import CheckContext
 from warplens.program.addresses import WINDOW_BITS
-from warplens.program.names import shortened
+from warplens.program.names import is_from_numba, shortened
 from warplens.program.source import SourceLine
 from warplens.program.types import Pointer, Scalar, Struct
 from warplens.views import findings
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from warplens.checks.dynamic.phases import Phases
 
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
+_NUMBA_LINES = "findings show source lines if the kernel has `@cuda.jit(lineinfo=True)`"
 
 
 def _unwritten_sources(effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]) -> undefined.Sources:
@@ -58,6 +58,8 @@ def report_findings(
         if not use.is_reported and report_finding(kernel, finding, stack, undefined.source_stacks(sources)):
             use.mark_reported()
             reported.append(finding)
+    if is_from_numba(kernel.info.name) and not all(finding.source for finding in reported):
+        session.blind_spot(_NUMBA_LINES)
     for text in kernel.checker.blind_spots(kernel.info):
         session.blind_spot(text)
     return [finding for finding in reported if finding not in stores]
@@ -93,7 +95,7 @@ def record_accesses(
     """
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
-    carries_structures = any(each and each.undefined and each.undefined.may_have_structures for each in used)
+    carried = {writer for each in used if each and each.undefined for writer in each.undefined.structure_writers}
     sources = _unwritten_sources(effects, allocations) if any(grid.passed_on for grid in effects) else {}
     for grid in effects:
         for window, footprint in grid.footprints.items():
@@ -102,9 +104,12 @@ def record_accesses(
             if footprint.has(ANY_WRITE):
                 allocation.undefined.last_writer = shortened(kernel.name)
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
-                allocation.undefined.may_have_structures = _may_store_structures(kernel)
+                if padding.may_store_structures(kernel.info):
+                    allocation.undefined.structure_writers.add(kernel.info)
+                else:
+                    allocation.undefined.structure_writers.clear()
             if store := grid.passed_on.get(window):
-                allocation.undefined.may_have_structures |= carries_structures
+                allocation.undefined.structure_writers |= carried
                 allocation.undefined.sources = sources
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
@@ -135,14 +140,6 @@ def _source_before_wait(phases: "Phases", allocation: TrackedAllocation, window:
 def _within(allocation: TrackedAllocation, window: int, footprint: Footprint) -> Footprint:
     """Count a footprint's words from the start of its allocation, and not from the start of its window."""
     return footprint._replace(first=footprint.first + ((window << WINDOW_BITS) - allocation.address) // 4)
-
-
-def _may_store_structures(kernel: LoadedKernel) -> bool:
-    """Whether a kernel may store structures, whose padding is undefined.
-
-    PyTorch's tensors hold only numbers, but Thrust and CUB keep their temporaries in PyTorch's memory too.
-    """
-    return "torch" not in sys.modules or not {"thrust", "cub"}.isdisjoint(kernel.name.partition("<")[0].split("::"))
 
 
 def _windows_of_numbers(kernel: LoadedKernel, parameters: bytes) -> set[int]:

@@ -1,13 +1,13 @@
 """Follow undefined bits through copies and fills, and report those that reach the host."""
 
 import itertools
-import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.dropin import session
 from warplens.dropin.checking.allocations import TrackedAllocation, UnwrittenSource
 from warplens.dropin.checking.padding import is_padding
 from warplens.dropin.checking.reports import report_host_finding
@@ -43,7 +43,7 @@ def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocati
     if source and source.undefined and target and target.undefined:
         target.undefined.provenance = source.undefined.provenance or f"they were copied from {source.name}"
         target.undefined.sources = unwritten_sources([source])
-        target.undefined.may_have_structures |= source.undefined.may_have_structures
+        target.undefined.structure_writers |= source.undefined.structure_writers
 
 
 def unwritten_sources(read: Iterable[TrackedAllocation]) -> Sources:
@@ -73,7 +73,7 @@ class Use:
 
     def __init__(self, sources: Sources, stack: HostStack, line: SourceLine | None = None) -> None:
         self._sources = sources.values()
-        self._place = tuple(stack.frames()), stack.addresses, line, os.environ.get("PYTEST_CURRENT_TEST")
+        self._place = tuple(stack.frames()), stack.addresses, line, session.current_part()
 
     @property
     def is_reported(self) -> bool:
@@ -93,7 +93,7 @@ def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8
     if state.pitch and view.ndim == 1:
         in_row = np.roll(np.arange(state.pitch) < state.width, -start)
         wrong &= np.resize(in_row, wrong.size)
-    if not wrong.any() or state.may_have_structures and is_padding(wrong, start):
+    if not wrong.any() or is_padding(wrong, start, state.structure_writers):
         return
     if (use := Use(unwritten_sources([source]), stack)).is_reported:
         return

@@ -11,7 +11,7 @@ from warplens.dropin.status import Failure, Status, require
 
 _HOST_TIME = (
     "the program's timers give the time that this host takes, which says nothing about a GPU; "
-    "`exec --time` and `pytest --warplens-time` make them give predicted time"
+    "for predicted time, use `exec --time`, `%%cuda --time`, `install(time=True)` or `pytest --warplens-time`"
 )
 
 

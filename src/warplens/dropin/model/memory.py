@@ -30,6 +30,10 @@ from warplens.program.addresses import WINDOW_BITS, WINDOW_COUNT
 DEVICE_BYTES = 16 << 30
 _SHARED_WINDOWS = range(0x100, 0x5000)
 _DEVICE_WINDOWS = range(0x8001, WINDOW_COUNT)
+_NOT_ON_DEVICE = (
+    "; the call needs device memory there. A copy takes its destination first, its direction must match its pointers, "
+    "and a `__device__` or `__constant__` variable needs `cudaMemcpyToSymbol` or `cudaMemcpyFromSymbol`"
+)
 _WIDEST_ALIGNMENT = 256
 _SCANNED_BYTES = 1024  # An allocation up to this size may be a structure that holds pointers.
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
@@ -358,8 +362,10 @@ class MemoryManager:
                 cause = f"it {verb} {size:,} bytes at {self.describe(address)}, and no device has that access there"
                 raise invalid_access("a copy on the host", cause)
             return found
-        if on_device or self.is_ours(address) or self.registered_over(address, 1):
-            raise invalid_access("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")
+        is_pageable = not (self.is_ours(address) or self.registered_over(address, 1))
+        if on_device or not is_pageable:
+            hint = _NOT_ON_DEVICE if is_pageable else ""
+            raise invalid_access("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}{hint}")
         return ResolvedRange(pages.host_bytes(address, size), None)
 
     def within_allocation(self, address: int, size: int) -> ResolvedRange | None:
