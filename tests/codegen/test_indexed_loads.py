@@ -19,6 +19,7 @@ FORMS = {
     "unsigned bytes": ("IADD3 R8, P0, R4, R6, RZ\nIADD3.X R9, RZ, R7, RZ, P0, !PT", 1),
 }
 LANES = np.arange(32)
+TWO_RUNS = LANES // 18 * 40 + LANES % 18
 
 
 def gathering(form, displacement):
@@ -52,14 +53,14 @@ def test_each_form_of_address(form, displacement, monkeypatch):
     data = np.arange(WORDS, dtype=np.int32) * 7
 
     def load(row, error=0):
-        """The first block's adjacent words make the second one try its own in line."""
-        indices = (np.array([lowest + LANES, row]) - origin) * (4 // FORMS[form][1])
+        """The first block's two runs make the second one try its own in line."""
+        indices = (np.array([lowest + 20 + TWO_RUNS, row]) - origin) * (4 // FORMS[form][1])
         indices[1] += error
         kernel(2, 32, [words := indices.astype(np.int32), data], threads=1)
         return words[1].tolist()
 
     span = WORDS - lowest
-    rows = [LANES // 3, LANES // 18 * 40 + LANES % 18, LANES[::-1], LANES * 37 % span, np.maximum(LANES - 20, 0)]
+    rows = [LANES // 3, TWO_RUNS, LANES[::-1], LANES * 37 % span, np.maximum(LANES - 20, 0)]
     for row in [*(lowest + row for row in rows), *(WORDS - 1 - row for row in rows)]:
         assert load(row) == data[row].tolist()
     for row in (lowest - 1 + LANES, WORDS - 31 + LANES):

@@ -61,8 +61,6 @@ class _AccessRoutine:
         # A shared address may have its block's rank in the cluster above it.
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
-        if use is Use.LOAD and size == 4:
-            self._hint(in_runs=True)
         self.first = out.widen(out.lowest_lane("%mask"))
         fields = ["low", "high"] if has_high_word(space) else ["low"]
         given = [self._parts(f"%{field}") for field in fields]
@@ -239,6 +237,7 @@ class _AccessRoutine:
             out.start("scattered")
         if self.size == 4 and self.host.permute:
             runs = Runs(self.values, (self.start, self.limit), Indices(self.lows), "apart")
+            self._hint(in_runs=True)
             self._deliver([[part] for part in runs.load()])
             out.start("apart")
             self._hint(in_runs=False)

@@ -29,7 +29,7 @@ def prefetch_if_steady(out: FunctionWriter, pc: int | str, pointer: str, lines: 
 
 
 def runs_hint(out: FunctionWriter, pc: int | str) -> str:
-    """Return the pointer to a word that says whether what an instruction's routine last loaded lay in short runs."""
+    """Return the pointer to a word that says whether an instruction's loads are expected to lie in two short runs."""
     return out.at(_history(out, pc), 12)
 
 

@@ -2,7 +2,7 @@
 
 Such an address is a uniform base plus a multiple of an index. Only the indices are then needed: the base selects the
 window, and no lane has to add with a carry. Whether the indices lie in runs is checked each time. It is tried only
-while the instruction's routine, which serves every other case, has found them to.
+once the instruction's routine, which serves every other case, has needed two runs, and until it meets scattered words.
 """
 
 from collections.abc import Iterator
