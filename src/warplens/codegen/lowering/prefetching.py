@@ -9,7 +9,6 @@ from warplens.runtime.state import STRIDES, Warp
 
 LINE_BYTES = 64
 _STREAM_BYTES = 1024
-_STRIDES_AHEAD = 4
 
 
 def prefetch(out: FunctionWriter, lines: Iterable[str], distance: str) -> None:
@@ -18,9 +17,9 @@ def prefetch(out: FunctionWriter, lines: Iterable[str], distance: str) -> None:
         out.prefetch(out.at(line, distance))
 
 
-def prefetch_if_steady(out: FunctionWriter, pc: int | str, pointer: str, lines: Iterable[str]) -> None:
-    """Prefetch `lines` further on, if an instruction's `pointer` has a steady stride."""
-    distance = distance_ahead(out, pc, pointer, _STRIDES_AHEAD)
+def prefetch_if_steady(out: FunctionWriter, pc: int | str, pointer: str, lines: Iterable[str], ahead: int = 2) -> None:
+    """Prefetch `lines` some strides `ahead`, if an instruction's `pointer` has a steady stride."""
+    distance = distance_ahead(out, pc, pointer, ahead)
     end = out.fresh()
     out.require(out.value(f"icmp ne i64 {distance}, 0"), end, likely=False)
     prefetch(out, lines, distance)

@@ -23,6 +23,8 @@ from warplens.ir.rules import make
 from warplens.ir.types import BOOL, U32
 from warplens.program.arch import WARP_SIZE
 
+_STRIDES_AHEAD = 4  # Only the ends of a group are prefetched, and they must reach each line in time.
+
 
 class IndexedLoad(NamedTuple):
     """A load from the 64-bit base `high` and `low`, plus `indices` times `scale`, plus `displacement`."""
@@ -106,7 +108,7 @@ def emit(values: Lowering, pc: int, indexed: IndexedLoad) -> None:
     origin = out.value(f"add i64 {out.widen(low)}, {indexed.displacement}")
     indices = Indices(parts, origin, indexed.scale, "sext" if indexed.is_signed else "zext")
     runs = Runs(wide, windows.window(out, Space.GLOBAL, high, general), indices, general)
-    prefetch_if_steady(out, pc, runs.pointers[0], runs.ends)
+    prefetch_if_steady(out, pc, runs.pointers[0], runs.ends, _STRIDES_AHEAD)
     in_line = f"[{out.concatenate('i32', wide.width, runs.load())}, %{out.current}]"
     out.jump(end)
     out.start(general)

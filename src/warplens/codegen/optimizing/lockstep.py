@@ -62,7 +62,7 @@ class Lockstep:
 
             out.start(f"round{start}")
             across = Lowering(out, self._host, WHOLE_WARP, self._lanes)
-            _Round(across, self._tables, trace, self._warps, f"apart{start}").emit(width)
+            _Round(across, self._tables, trace, self._warps, f"apart{start}").emit(width, trace.end in self._traces)
             self._end_round(trace)
 
             out.start(f"apart{start}")
@@ -125,8 +125,8 @@ class _Round:
         self._late = {word: node for word, node in trace.words.items() if not is_known_early(node)}
         """The scalars that each warp must compute for itself."""
 
-    def emit(self, width: int) -> None:
-        """Emit the checks, the loop over the warps, and the new scalars."""
+    def emit(self, width: int, is_chained: bool) -> None:
+        """Emit the checks, the loop over the warps, and the new scalars. `is_chained` says that a trace follows."""
         out = self._out
         trace = self._trace
         if trace.barrier is not None:
@@ -135,7 +135,7 @@ class _Round:
             out.require(out.value(f"icmp eq i64 {arrivals}, 0"), self._otherwise)
         self._require([self._parts(test) for test in dict.fromkeys(trace.assumptions)])
         found = {group: self._check(group) for group in trace.grouping.groups}
-        is_short = self._warps * sum(group.length for group in found) <= _SHORT_ROUND_BYTES
+        is_short = is_chained and self._warps * sum(group.length for group in found) <= _SHORT_ROUND_BYTES
         together = [
             GroupedAccesses(Lowering(out, self._across.host, WHOLE_WARP, width), trace.grouping.places, is_short)
             for _ in range(self._warps_together(width))
