@@ -25,6 +25,11 @@ def test_a_library_loads_while_another_thread_waits_for_the_loader(execute, libr
     assert output(execute, DATA / "programs/constructors.py", library(runtime), state) == "42\n"
 
 
+@pytest.mark.parametrize("way", ["importing", "opening", "looking up"])
+def test_a_constructor_calls_cuda_while_a_stream_waits_for_the_loader(execute, library, way):
+    assert output(execute, DATA / "programs/constructors.py", library("shared"), way) == "42\n"
+
+
 def test_a_constructor_can_wait_for_its_own_launch(execute, library):
     script = f"import ctypes; print(ctypes.CDLL({str(library('shared'))!r}).run())"
     assert output(execute, "-c", script, LOADING_LAUNCHES="1") == "300002\n"

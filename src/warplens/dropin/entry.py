@@ -28,7 +28,6 @@ from warplens.dropin.model import registrations, repeats
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
 from warplens.dropin.status import internal_error
-from warplens.launch import threads
 from warplens.launch.arguments import tensors
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
@@ -70,7 +69,7 @@ def _attached_system() -> System:
         library.first_library = state.state_of(abi.RUNTIME).address
         library.registration_flag = ctypes.addressof(registrations.are_waiting)
         state.attached.append(library)
-    threads.objections.append(constructors.is_caller_in_one)
+    constructors.prepare(next(each for each in SONAMES if state.state_of(each).has_looked_for_python))
     repeats.table.resume = _address(calls.resuming_callback(made))
     if state.is_embedded():
         signal_handlers.block_during_calls()

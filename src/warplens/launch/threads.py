@@ -15,6 +15,8 @@ _JOINING_SECONDS = 0.001
 
 objections: list[Callable[[], bool]] = [sys.is_finalizing]
 """Functions that return whether the calling thread must do its jobs itself just now."""
+preparations: list[Callable[[], object]] = []
+"""Functions that a thread calls before each job."""
 
 
 class _Inbox:
@@ -105,6 +107,8 @@ def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
             return
         job, ended = inbox.jobs.pop()
         try:
+            for prepare in preparations:
+                prepare()
             job()
         finally:
             del job  # It holds the launch's buffers.

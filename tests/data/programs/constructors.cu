@@ -2,7 +2,8 @@
 //
 // If LOADING_PIPE names a descriptor, the first constructor writes a byte to it, and then waits until the thread that
 // LOADING_RIVAL names is blocked on a lock with no time-out. Threads that wait for Python's own lock have a time-out.
-// If LOADING_LAUNCHES is set, the last constructor launches a kernel and waits for it.
+// The last constructor asks about the device if LOADING_ASKS is set, as that of PyTorch's library for linear algebra
+// does. If LOADING_LAUNCHES is set, it launches a kernel and waits for it.
 #include <cstdio>
 #include <cstdlib>
 #include <sys/syscall.h>
@@ -43,6 +44,8 @@ __global__ void count(int rounds) {
 
 static struct Launcher {
     Launcher() {
+        cudaDeviceProp properties;
+        if (getenv("LOADING_ASKS")) cudaGetDeviceProperties(&properties, 0);
         if (!getenv("LOADING_LAUNCHES")) return;
         count<<<1, 1>>>(300000);
         cudaDeviceSynchronize();

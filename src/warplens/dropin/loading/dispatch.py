@@ -266,6 +266,23 @@ def leave(state: LibraryState, call: ActiveCall) -> None:
 
 
 @native
+def is_own_thread_in_python(state: LibraryState) -> int:
+    """Whether this is a thread of warplens that holds the interpreter's lock."""
+    is_own = invoke(c_library(state).pthread_getspecific, state.own_thread_key)
+    return is_own and invoke(_python_api(state).PyGILState_Check) & C_INT_MASK
+
+
+@native
+def call_unlocked(state: LibraryState, function: int, first: int, second: int) -> int:
+    """Call a C function without the interpreter's lock, which the caller holds."""
+    python = _python_api(state)
+    thread_state = invoke(python.PyEval_SaveThread)
+    result = invoke(function, first, second)
+    invoke(python.PyEval_RestoreThread, thread_state)
+    return result
+
+
+@native
 def _release(state: LibraryState, call: ActiveCall) -> None:
     """Give up the interpreter's lock, and let signals in again."""
     libc = c_library(state)

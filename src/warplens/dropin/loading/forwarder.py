@@ -13,6 +13,7 @@ from warplens.dropin import abi, call_kinds
 from warplens.dropin.loading import object_files, shared_object, shortcuts
 from warplens.dropin.loading.dispatch import STATE_AT
 from warplens.dropin.loading.state import (
+    LOADER_SYMBOLS,
     REDIRECT_SYMBOL,
     START_SYMBOL,
     STATE_SYMBOL,
@@ -88,7 +89,7 @@ def library(soname: str, processor: Processor) -> bytes:
     shared_code, offsets, references = _shared_code(processor)
     in_stub = [each for each in references if 0 <= each.place - offsets["stub"] < 8 * STUB_CODE_WORDS]
     code = bytearray(shared_code)
-    exports = {STATE_SYMBOL: offsets["state_address"]}
+    exports = {STATE_SYMBOL: offsets["state_address"]} | {name: offsets[name] for name in LOADER_SYMBOLS.values()}
     memory = ctypes.create_string_buffer(shared_code[offsets["stub"] :][: 8 * STUB_CODE_WORDS], _STUB_BYTES)
     stub = Stub.at(ctypes.addressof(memory))
     for number, name in enumerate(names):

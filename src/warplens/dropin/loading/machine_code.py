@@ -5,7 +5,7 @@ those can't say: passing on another function's arguments, reserving stack memory
 """
 
 from warplens.dropin.loading import binding, detection, dispatch
-from warplens.dropin.loading.state import SAVED_ARGUMENTS, ActiveCall, SavedException, Stub
+from warplens.dropin.loading.state import LOADER_SYMBOLS, SAVED_ARGUMENTS, ActiveCall, CLibrary, SavedException, Stub
 from warplens.native import jit, writer
 from warplens.native.decorators import symbol
 from warplens.native.host import Host
@@ -98,6 +98,25 @@ define hidden void @load_hook() nounwind {{
 """
 
 
+def _loader_function(name: str) -> str:
+    """The loader takes the scope of a search from its return address, which the tail call keeps for the program."""
+    return f"""
+define hidden i64 @{LOADER_SYMBOLS[name]}(i64 %first, i64 %second) nounwind uwtable {{
+  %function = load i64, ptr getelementptr (i8, ptr @data, i64 {offset_of(CLibrary, name)})
+  %is_own = call i64 @"{symbol(dispatch.is_own_thread_in_python)}"({_STATE})
+  %is_plain = icmp eq i64 %is_own, 0
+  br i1 %is_plain, label %plain, label %unlocked
+unlocked:
+  %own_result = call i64 @"{symbol(dispatch.call_unlocked)}"({_STATE}, i64 %function, i64 %first, i64 %second)
+  ret i64 %own_result
+plain:
+  %target = inttoptr i64 %function to ptr
+  %result = musttail call i64 %target(i64 %first, i64 %second)
+  ret i64 %result
+}}
+"""
+
+
 def build(processor: Processor) -> bytes:
     """Return the object file."""
     target = Host.baseline(processor.name)
@@ -106,4 +125,4 @@ def build(processor: Processor) -> bytes:
     for function in functions.values():
         function.is_private = True
     text, _ = writer.module(list(functions.values()))
-    return jit.object_code(text + _ENTRY_POINTS, target)
+    return jit.object_code(text + _ENTRY_POINTS + "".join(map(_loader_function, LOADER_SYMBOLS)), target)

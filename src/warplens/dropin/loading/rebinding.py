@@ -10,24 +10,17 @@ Both substitutes are native, because destructors still call them after the inter
 
 import ctypes
 import functools
-import mmap
-import os
 from typing import Any
-
-import numpy as np
 
 from warplens import sources
 from warplens.dropin import abi
-from warplens.dropin.loading import objects
+from warplens.dropin.loading import objects, slots
 from warplens.native import jit
 from warplens.native.processors import this_processor
 from warplens.native.writer import FunctionWriter
-from warplens.readers.binary.elf import SYMBOL_LAYOUT, Elf
 
-_RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _FUTEX_COMMAND_MASK, _FUTEX_WAIT, _FUTEX_WAIT_BITSET = 127, 0, 9
 _LIBC = ctypes.CDLL(None)
-_LIBC.mprotect.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int]
 
 
 def _write_dlsym() -> FunctionWriter:
@@ -88,31 +81,6 @@ def _substitutes() -> dict[str, int]:
     return {name.removeprefix("own_"): address for name, address in linked.addresses.items()}
 
 
-def _references(path: str) -> dict[int, int]:
-    """Return the offset of each word through which a file calls one of the functions, with that one's substitute."""
-    wanted = {f"{name}\0".encode(): address for name, address in _substitutes().items()}
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        elf = Elf(data)
-        names, symbols = elf.named(".dynstr"), elf.table(".dynsym", SYMBOL_LAYOUT)
-        relocations = np.frombuffer(elf.named(".rela.plt"), _RELOCATION)
-    return {
-        offset: address
-        for number, (start, *_) in enumerate(symbols)
-        for name, address in wanted.items()
-        if names.startswith(name, start)
-        for offset in relocations["offset"][relocations["symbol"] == number].tolist()
-    }
-
-
 def rebind(mappings: list[objects.Mapping]) -> None:
     """Give the substitutes to the files that these mappings belong to."""
-    for path in {each.path for each in mappings}:
-        own = [each for each in mappings if each.path == path]
-        for offset, substitute in _references(path).items():
-            address = own[0].start + offset
-            page = address & -mmap.PAGESIZE
-            if _LIBC.mprotect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE):
-                raise OSError(f"can't rebind the functions of {os.path.basename(path)}")
-            ctypes.c_uint64.from_address(address).value = substitute
-            if any(each.start <= address < each.end and "w" not in each.permissions for each in own):
-                _LIBC.mprotect(page, mmap.PAGESIZE, mmap.PROT_READ)
+    slots.substitute(mappings, _substitutes())

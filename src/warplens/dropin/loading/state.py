@@ -17,6 +17,8 @@ START_SYMBOL = "warplensStart"
 """The symbol of the function that starts warplens in a process which has loaded a file with CUDA code."""
 REDIRECT_SYMBOL = "warplensRedirect"
 """The symbol through which Python calls `binding.redirect`."""
+LOADER_SYMBOLS = {"dlopen": "warplensDlopen", "dlsym": "warplensDlsym"}
+"""The symbols of the functions that release the interpreter's lock for a call of the loader, on warplens's threads."""
 EMBEDDED = "STARTED_BY_WARPLENS"
 """A name that `__main__` has only if the interpreter was started for a program in another language."""
 SIGNAL_SET_WORDS = 16
@@ -122,6 +124,7 @@ class PythonApi(Record):
     PyErr_Restore: int
     PyErr_Display: int
     PyEval_SaveThread: int
+    PyEval_RestoreThread: int
     PyEval_SetProfile: int
     PyGC_Disable: int
     PyGC_Enable: int
@@ -259,6 +262,8 @@ class LibraryState(Record):
     loads: int
     loading_thread: int
     """How many files the load hook has seen, and the thread that loaded the last of them."""
+    own_thread_key: int
+    """The `pthread_key_t` that has a value on the threads of warplens. It is set before any use of `LOADER_SYMBOLS`."""
     bindings_path: int
     """The address of the path of the runtime of `cuda.bindings`, or zero if that has not been loaded."""
     function_alignment: int

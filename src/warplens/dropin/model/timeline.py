@@ -22,6 +22,8 @@ _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 1
 _MAX_BUFFERED_TEXTS = 10_000
 _LIBC = ctypes.CDLL(None)
+# To look these up under the lock could deadlock with a constructor's call, which holds the loader's.
+_fwrite, _fflush, _stdout = _LIBC.fwrite, _LIBC.fflush, ctypes.c_void_p.in_dll(_LIBC, "stdout")
 _STILL_SPINNING = (
     f"a kernel has spun for {PATIENCE_SECONDS} seconds while the program waits. That is a deadlock unless another "
     "thread or process releases it; one that could is still alive, so the wait goes on"
@@ -184,5 +186,5 @@ class Timeline:
             self._printed.clear()
             if notebook_output.take("stdout", data.decode(errors="replace")):
                 return
-            _LIBC.fwrite(data, ctypes.c_size_t(1), ctypes.c_size_t(len(data)), ctypes.c_void_p.in_dll(_LIBC, "stdout"))
-            _LIBC.fflush(None)
+            _fwrite(data, ctypes.c_size_t(1), ctypes.c_size_t(len(data)), _stdout)
+            _fflush(None)
