@@ -58,6 +58,7 @@ def test_no_store_lands_outside_the_buffer(type, index):
         ("*(int*)(p[1] + 8) = 1;", "out-of-bounds", "in no buffer (a null pointer?)"),
         ("__shared__ volatile int s[4]; s[p[0] + 4] = 1;", "out-of-bounds", "offset 16 of shared memory, which has 16"),
         ("__shared__ volatile int s[4]; p[0] = s[p[0] + 9999];", "out-of-bounds", "shared memory"),
+        ("extern __shared__ volatile int s[]; s[p[0]] = 1;", "out-of-bounds", "0 bytes (the launch gives the size"),
         ("volatile int a[4] = {}; p[0] = a[p[0] + 100];", "out-of-bounds", "local memory"),
         ("atomicAdd((int*)p + 4, 1);", "out-of-bounds", "updates 4 bytes at offset 16 of argument 0"),
         ("__trap();", "trap", "stopped itself"),

@@ -216,7 +216,8 @@ def _shared_place(launch: Launch, offset: int) -> str:
         return f"at offset {(offset & NARROW_MASK) - base} of the shared memory of rank {rank}, {cluster}"
     if NARROW_MASK // 2 < offset <= NARROW_MASK:  # A negative offset has wrapped around.
         offset -= NARROW_MASK + 1
-    return f"at offset {offset - base} of shared memory, which has {size:,} bytes"
+    hint = "" if size > 0 else " (the launch gives the size of an `extern __shared__` array)"
+    return f"at offset {offset - base} of shared memory, which has {size:,} bytes{hint}"
 
 
 def _global_place(launch: Launch, address: int) -> str:
