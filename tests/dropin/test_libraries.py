@@ -56,7 +56,9 @@ def test_a_probe_prints_what_it_printed_on_a_gpu(execute, name):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("library", "status"), [("cusolver", 0), ("cusparse", 2), ("curand", 2), ("nccl", 0)])
+@pytest.mark.parametrize(
+    ("library", "status"), [("cusolver", 0), ("cusparse", 2), ("curand", 2), ("further", 0), ("nccl", 0)]
+)
 def test_results_and_statuses_are_a_gpus(execute, library, status):
     """Two of the probes also ask for something that is refused by name."""
     need_module("scipy")

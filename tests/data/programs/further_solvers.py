@@ -1,4 +1,4 @@
-"""Calls of the stand-ins that have no recording from a GPU. Each result must satisfy its defining equation."""
+"""Calls of the stand-ins whose results have no recording from a GPU. Each result must satisfy its defining equation."""
 
 import ctypes
 

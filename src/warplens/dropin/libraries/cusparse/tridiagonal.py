@@ -54,8 +54,8 @@ def solve(sparse: SparseHandle, m: int, n: int, *arguments: int, call: ApiCall) 
 def solve_batch(sparse: SparseHandle, m: int, *arguments: int, call: ApiCall) -> None:
     *addresses, batch, stride, buffer = arguments
     _check_order(m)
-    require(batch >= 0 and stride >= m)
-    if not buffers.is_only_preparation(call, buffer) and batch:
+    require(batch > 0 and stride >= m)
+    if not buffers.is_only_preparation(call, buffer):
         require(all((*addresses, buffer)))
         named = zip(("dl", "d", "du", "x"), addresses, strict=True)
         *diagonals, sides = (StridedArray(*each, legacy.dtype_of(call), (m, batch), (1, stride)) for each in named)
