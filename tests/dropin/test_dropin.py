@@ -138,6 +138,13 @@ def test_pytest_says_when_its_tests_launch_nothing(tmp_path):
     assert "1 passed" in output and "no kernel was launched" in output
 
 
+@pytest.mark.parametrize("name", ["two words", "a:b"])
+def test_the_libraries_are_preloaded_whatever_the_temporary_folder_is_called(execute, tmp_path, name):
+    (tmp_path / name).mkdir()
+    done = execute("printenv", "LD_PRELOAD", env=os.environ | {"TMPDIR": str(tmp_path / name)})
+    assert all(map(os.path.isabs, done.stdout.replace(":", " ").split())) and "libcuda" in done.stdout
+
+
 def test_a_machine_with_no_nvcc_builds_with_the_wheels(execute, tmp_path):
     need_host_compiler()
     (tmp_path / "a.cu").write_text("""

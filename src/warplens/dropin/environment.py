@@ -1,6 +1,7 @@
 """Make the libraries for a session, and the environment in which programs find them."""
 
 import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,13 +41,18 @@ def _search_path(folder: str) -> str:
     return _joined(os.pathsep, str(own), *os.get_exec_path(), str(toolkit / "bin") if toolkit else None)
 
 
+def sessions_parent() -> str:
+    """Return the folder for sessions' folders. The loader would split a path at a space or a colon."""
+    usual = tempfile.gettempdir()
+    return "/tmp" if " " in usual or os.pathsep in usual else usual
+
+
 def _preloaded(folder: str) -> str:
     """Return `LD_PRELOAD` with the session's libraries, in place of those of any session around this one.
 
-    Full paths win even if a program puts NVIDIA's folder first in `LD_LIBRARY_PATH`, as nvcc does for its tools. But
-    the loader splits this variable at spaces too, so a folder that has one is left to the search.
+    Full paths win even if a program puts NVIDIA's folder first in `LD_LIBRARY_PATH`, as nvcc does for its tools.
     """
-    own = SONAMES if " " in folder else (os.path.join(folder, soname) for soname in SONAMES)
+    own = (os.path.join(folder, soname) for soname in SONAMES)
     given = os.environ.get("LD_PRELOAD", "").replace(os.pathsep, " ").split()
     return _joined(os.pathsep, *own, *(path for path in given if os.path.basename(path) not in SONAMES))
 

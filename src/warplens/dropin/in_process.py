@@ -32,7 +32,7 @@ def earlier_cuda_user() -> str | None:
 
 def start(settings_in: Callable[[str], Settings]) -> Settings:
     """Write a session's libraries into a new folder, and load them. The processes that this one starts get them too."""
-    folder = tempfile.mkdtemp(prefix="warplens-")
+    folder = tempfile.mkdtemp(prefix="warplens-", dir=environment.sessions_parent())
     try:
         settings = settings_in(folder)
         atexit.register((warming := contextlib.ExitStack()).close)
