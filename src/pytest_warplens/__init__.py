@@ -15,8 +15,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens-gpu", metavar="NAME", help="The GPU to stand in for, such as h200.")
     group.addoption("--warplens-time", action="store_true", help="Give timers predicted time, and print a profile.")
     group.addoption("--warplens-json", type=Path, metavar="FILE", help="Save the findings and the times.")
+    group.addoption("--warplens-sarif", type=Path, metavar="FILE", help="Save the findings as SARIF.")
     group.addoption("--warplens-perfetto", type=Path, metavar="FILE", help="With --warplens-time, save the timeline.")
     group.addoption("--warplens-floats", action="store_true", help="Also find where NaNs and infinities are born.")
+    group.addoption("--warplens-undefined-stores", action="store_true", help="Report stores of unwritten values.")
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
     group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
     group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
@@ -30,8 +32,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
-    if options.warplens_floats and (not options.warplens or options.warplens_unwatched):
-        raise pytest.UsageError("--warplens-floats needs --warplens, without --warplens-unwatched")
+    is_watched = options.warplens and not options.warplens_unwatched
+    for name in ("floats", "undefined-stores", "sarif"):
+        if getattr(options, f"warplens_{name.replace('-', '_')}") and not is_watched:
+            raise pytest.UsageError(f"--warplens-{name} needs --warplens, without --warplens-unwatched")
     if not (options.warplens or options.warplens_coverage):
         return
     from warplens import Error
@@ -43,7 +47,6 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         if module in sys.modules:
             raise pytest.UsageError(f"--warplens: a plugin has imported {name}; use `warplens exec --check -- pytest`")
     outer = session.settings_in_environment() if session.VARIABLE in os.environ else None
-    is_watched = options.warplens and not options.warplens_unwatched
     # A watched launch that is small is kept anyway, so that its findings come with a command that debugs them.
     failures = "" if is_watched else None
     usual_autotuning = session.Autotuning.PREDICTED if options.warplens_time else session.Autotuning.FIRST
@@ -53,6 +56,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         time=options.warplens_time,
         check=is_watched,
         floats=options.warplens_floats,
+        undefined_stores=options.warplens_undefined_stores,
         suppress=tuple(options.warplens_suppress),
         failures=os.path.abspath(options.warplens_save_failures) if options.warplens_save_failures else failures,
         devices=options.warplens_devices,
@@ -67,7 +71,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     try:
         chosen = options.warplens_coverage_include, options.warplens_coverage_exclude
         covered = coverage_file.CoverageFile.asked(options.warplens_coverage, *chosen)
-        files = results.ResultFiles.checked(options.warplens_json, options.warplens_perfetto, options.warplens_time)
+        paths = options.warplens_json, options.warplens_perfetto, options.warplens_sarif
+        files = results.ResultFiles.checked(*paths, options.warplens_time)
         arch = gpu_choice.arch_for(options.warplens_arch, options.warplens_gpu)
         settings = in_process.start(with_coverage)
     except Error as error:

@@ -13,8 +13,10 @@ import pytest
 from warplens.dropin import descendants, entry, jax, results, session, summary
 from warplens.dropin.coverage_file import CoverageFile, CoverageSummary
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
+from warplens.dropin.log_reader import LogReader
+from warplens.dropin.logged_findings import from_entry
 from warplens.dropin.serving import like_a_call
-from warplens.views.terminal import counted
+from warplens.views.terminal import counted, safe
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -24,6 +26,20 @@ _HOW_TO_SAVE = "to open a failed test's launches in the debugger, run it again w
 _PASSING = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _FAILED = pytest.ExitCode.TESTS_FAILED
 _Phase = Generator[None, object, object]
+
+
+def _title(entry: dict[str, Any]) -> str:
+    finding = from_entry(entry)
+    return safe(f"{finding.kind} at {finding.source}") if finding.source else finding.kind
+
+
+def _drop_captured(report: pytest.TestReport, texts: list[str]) -> None:
+    """Remove the findings that a report shows from the standard error that it has captured."""
+    for position, (heading, captured) in enumerate(report.sections):
+        for text in texts if heading.startswith("Captured stderr") else ():
+            captured = captured.replace(f"warplens: {safe(text)}\n", "")
+        report.sections[position] = heading, captured
+    report.sections = [(heading, captured) for heading, captured in report.sections if captured]
 
 
 class Watcher:
@@ -41,7 +57,7 @@ class Watcher:
         self._covered = CoverageSummary([], [])
         self._settings = settings
         self._outer_log = outer_log
-        self._log = settings.log.open("rb")
+        self._log = LogReader(settings)
         self._process = os.getpid()
         self._launches = 0
         self._blind_spots: list[str] = []
@@ -52,6 +68,8 @@ class Watcher:
         self._unassigned: list[str] = []
         """The findings that have been read from the log, and not yet given to a test's report."""
         self._findings: list[str] = []
+        self._titles: dict[str, str] = {}
+        """The kind and the line of each finding, by its text."""
         self._shown: set[str] = set()
         """The findings that a failed test's report has shown."""
         self._exit_status: int = pytest.ExitCode.OK
@@ -68,12 +86,13 @@ class Watcher:
         self._capture = lambda: session.config.pluginmanager.getplugin("capturemanager")
 
     def _read_log(self) -> None:
-        entries = session.new_entries(self._log)
-        if self._settings.time or self._files.results:
+        entries = self._log.new_entries()
+        if any(self._files) or self._settings.time:
             self._results += filter(results.needs, entries)
         self._launches += sum("watched" in each for each in entries)
         self._blind_spots += (each["blind_spot"] for each in entries if "blind_spot" in each)
         self._activity += (each for each in entries if each.get("process", self._process) != self._process)
+        self._titles |= {each["text"]: _title(each) for each in entries if "finding" in each}
         texts = [each.get("text") or each.get("hint") or each.get("not_run") for each in entries]
         busy = session.unfinished_processes(self._activity)
         alive = set(filter(descendants.is_running, busy))
@@ -143,7 +162,9 @@ class Watcher:
                 add_section("warplens found", found)
             else:
                 earlier = f"{report.longrepr}\n" if report.failed else ""
-                report.longrepr = f"{earlier}warplens found:\n{found}"
+                titles = ", ".join(dict.fromkeys(self._titles[text] for text in texts if text in self._titles))
+                report.longrepr = f"{earlier}warplens found: {titles}".rstrip() + f"\n{found}"
+            _drop_captured(report, texts)
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             vars(report)["warplens_findings"] = texts
@@ -156,9 +177,10 @@ class Watcher:
         """Let pytest make a report. It prints tensors in a traceback, and those launches are not the test's."""
         report = yield
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
-            own = len(self._unassigned), len(self._findings)
+            own = len(self._unassigned), len(self._findings), len(self._results)
             self._finish_work()
             del self._unassigned[own[0] :], self._findings[own[1] :]
+            self._results[own[2] :] = (each for each in self._results[own[2] :] if "finding" not in each)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -190,7 +212,8 @@ class Watcher:
                 self._settings.log.unlink()
                 self._settings.log.symlink_to(self._outer_log)
         else:
-            self._files.save(self._settings, self._results, int(self._exit_status))
+            config = session.config
+            self._files.save(self._settings, self._results, int(self._exit_status), config.inipath or config.rootpath)
             if self._coverage:
                 self._covered = self._coverage.save(self._settings)
 

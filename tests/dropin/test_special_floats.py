@@ -1,5 +1,6 @@
 """`--floats` in a whole program: a birth is reported once, whatever passes its value on."""
 
+import json
 import re
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def with_library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site-packages", numbered=False)
     words = "-arch=sm_90", "-cudart=shared", DATA / "programs/temporaries.cu"
     nvcc(*words, "-DLIBRARY", "-shared", "-Xcompiler=-fPIC", "-o", folder / "libsteps.so")
-    nvcc(*words, folder / "libsteps.so", "-o", folder / "program")
+    nvcc(*words, "-g", folder / "libsteps.so", "-o", folder / "program")
     return folder / "program"
 
 
@@ -47,6 +48,7 @@ TEMPORARIES = {
     "masked once it is a NaN": ("0 l10 z21 m22 h02", ""),
     "freed as an inner step": ("-1 r10 m20 x00", ""),
     "cleared": ("-1 r10 f10 h01", ""),
+    "masked before an abrupt end": ("-1 r10 m21 q00", ""),
     "the -inf of a mask, given back": ("-inf e10 l21 h02", ""),
     "on the host after conversions and a copy": ("-1 r10 n21 c32 w43 h04 m44", "nan"),
     "on the host as a NaN": ("0 l10 z21 h02 m22", "overflow"),
@@ -54,6 +56,7 @@ TEMPORARIES = {
     "a logarithm in place": ("0 l00", "overflow"),
     "freed as a result": ("-1 r10 x00", "nan"),
     "left in memory": ("-1 r10 z21", "nan"),
+    "left in memory at an abrupt end": ("-1 r10 z21 q00", "nan"),
     "tested, then cleared": ("-1 r10 t21 f10", "nan"),
     "from the program's own kernel": ("-1 o10 m11", "nan"),
 }
@@ -64,6 +67,18 @@ def test_a_librarys_birth_is_a_finding_unless_its_values_are_discarded(steps, ki
     done = execute("--check", "--floats", "--", with_library, *steps.split())
     assert re.findall("warplens: (nan|overflow):", done.stderr) == kind.split(), done.stderr
     assert done.returncode == bool(kind)
+
+
+def test_a_librarys_birth_belongs_to_the_line_that_calls_it(execute, with_library, tmp_path):
+    text = (DATA / "programs/temporaries.cu").read_text()
+    first, second = (text[: text.index(call)].count("\n") + 1 for call in ("step(*words", "step('r'"))
+
+    def lines(*options):
+        execute("--check", "--floats", "--json", tmp_path / "out", *options, "--", with_library, "-1", "r10", "R20")
+        return [each["source"]["line"] for each in json.loads((tmp_path / "out").read_text())["findings"]]
+
+    assert lines() == [first, second]
+    assert lines("--suppress", f"nan@temporaries.cu:{first}") == [second]
 
 
 def test_floats_need_the_check(execute):

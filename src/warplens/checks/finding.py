@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from warplens.errors import KernelFault
-from warplens.program.source import Frames, SourceLine
+from warplens.program.source import Frames, SourceLine, is_generated
 
 if TYPE_CHECKING:  # `warplens exec` imports this module only for `KINDS`, and must not load the engine.
     from warplens.launch.launch import Launch
@@ -49,8 +49,8 @@ class Finding:
     A finding from a run also has the first `block` and `thread` that met it, the `count` of occurrences, the commands
     that take the debugger there (`debug`), and the seed of the `schedule` if the run had one. Its `sides`
     are that thread's step and, for a race, the other thread's. A NaN `is_from_infinity` if it came from an infinity
-    that was an input or a constant, and an infinity `is_logarithm_of_zero` if it was born so. These three are no part
-    of the public interface.
+    that was an input or a constant, and an infinity `is_logarithm_of_zero` if it was born so. In a whole program,
+    `host_calls` has the lines of the host's stacks, innermost first. These four are no part of the public interface.
     """
 
     kind: str
@@ -69,10 +69,17 @@ class Finding:
     sides: tuple[Occurrence, ...] = field(default=(), repr=False, compare=False)
     is_from_infinity: bool = field(default=False, repr=False, compare=False)
     is_logarithm_of_zero: bool = field(default=False, repr=False, compare=False)
+    host_calls: Frames = field(default=(), repr=False, compare=False)
+
+    @property
+    def own_line(self) -> SourceLine | None:
+        """The line to edit: the kernel's, or the host's call if the kernel has no lines or a compiler wrote them."""
+        lines = (each for each in (self.source, *self.host_calls) if each and not is_generated(each.file))
+        return next(lines, self.source)
 
     def as_dict(self) -> dict[str, Any]:
         plain = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
-        del plain["sides"], plain["is_from_infinity"], plain["is_logarithm_of_zero"]
+        del plain["sides"], plain["is_from_infinity"], plain["is_logarithm_of_zero"], plain["host_calls"]
         return plain | {"source": self.source and self.source._asdict(), "frames": [f._asdict() for f in self.frames]}
 
 

@@ -27,7 +27,7 @@ def parse(patterns: str | Iterable[str]) -> list[tuple[str, list[str]]]:
 
 
 def _lines(finding: Finding) -> list[SourceLine]:
-    return [*finding.frames, *filter(None, [finding.source])]
+    return [*finding.frames, *filter(None, [finding.source]), *finding.host_calls]
 
 
 def _is_at(finding: Finding, place: str) -> bool:
@@ -44,7 +44,8 @@ def remaining(
 ) -> list[Finding]:
     """Return the findings that no rule suppresses. `text_of` gives the text of a source line.
 
-    A comment such as `// warplens: ignore race` on any of a finding's source lines suppresses it too.
+    A comment such as `// warplens: ignore race` on any of a finding's source lines, or of the host's calls that led to
+    it, suppresses it too.
     """
 
     def is_known(finding: Finding) -> bool:

@@ -1,5 +1,6 @@
 """`warplens exec`: run a program with warplens as its GPU."""
 
+import contextlib
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from warplens.cli.messages import note, warn
 from warplens.dropin import cache_warming, descendants, gpu_choice, summary
 from warplens.dropin.coverage_file import CoverageFile, CoverageSummary, folder_in
 from warplens.dropin.environment import prepare, with_usual_autotuning
+from warplens.dropin.log_reader import LogReader
 from warplens.dropin.results import ResultFiles
 from warplens.dropin.session import MAX_DEVICES, Autotuning, Settings
 from warplens.errors import InputError
@@ -45,17 +47,17 @@ def _show_coverage(covered: CoverageSummary) -> None:
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Print the leaks if `--leaks` asked for them. Return log entries for them: findings, or otherwise a hint."""
     freed = [entry["freed"] for entry in entries if "freed" in entry]
-    leaked = {tuple(entry["leaked"]): entry["leak_text"] for entry in entries if "leaked" in entry}
+    leaked = {tuple(entry["leaked"]): entry["leak"] for entry in entries if "leaked" in entry}
     for key in freed:
         leaked.pop(tuple(key), None)
     if leaked and not any(leaked.values()):
         if any("finding" in entry for entry in entries):  # After a fault, the program's own frees fail.
             return []
         return [{"blind_spot": f"{counted(len(leaked), 'allocation')} never freed; --leaks reports that"}]
-    by_place = {text.partition("\n")[2] or text: text for text in reversed(leaked.values())}
-    for text in reversed(by_place.values()):
-        click.echo(f"warplens: {safe(text)}", err=True)
-    return [{"finding": ("leak", place, 0), "text": text} for place, text in by_place.items()]
+    by_place = {leak["text"].partition("\n")[2] or leak["text"]: leak for leak in reversed(leaked.values())}
+    for leak in reversed(by_place.values()):
+        click.echo(f"warplens: {safe(leak['text'])}", err=True)
+    return [leak | {"finding": ("leak", place, 0)} for place, leak in by_place.items()]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -70,6 +72,7 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
 @click.option("--time", is_flag=True, help="Give the program's timers predicted time, and print a profile at the end.")
 @click.option("--json", "as_json", type=_FILE, metavar="FILE", help="Save the findings and the times.")
+@click.option("--sarif", type=_FILE, metavar="FILE", help="With --check, save the findings as SARIF.")
 @click.option("--perfetto", type=_FILE, metavar="FILE", help="With --time, save the timeline for ui.perfetto.dev.")
 @click.option("--coverage", type=_FILE, metavar="FILE", help="Save the coverage of device code as LCOV.")
 @click.option("--coverage-include", multiple=True, metavar="PATH", help="Cover only these sources, even a library's.")
@@ -97,6 +100,7 @@ def execute(
     stats: bool,
     time: bool,
     as_json: Path | None,
+    sarif: Path | None,
     perfetto: Path | None,
     coverage: Path | None,
     coverage_include: tuple[str, ...],
@@ -109,9 +113,9 @@ def execute(
     program: tuple[str, ...],
 ) -> int:
     """Run an unchanged CUDA program, with warplens as its GPU."""
-    if (leaks or undefined_stores or floats or save_failures) and not check:
-        raise InputError("--leaks, --undefined-stores, --floats and --save-failures need --check")
-    files = ResultFiles.checked(as_json, perfetto, time)
+    if (leaks or undefined_stores or floats or sarif or save_failures) and not check:
+        raise InputError("--leaks, --undefined-stores, --floats, --sarif and --save-failures need --check")
+    files = ResultFiles.checked(as_json, perfetto, sarif, time)
     coverage_file = CoverageFile.asked(coverage, coverage_include, coverage_exclude)
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
@@ -140,7 +144,8 @@ def execute(
             status = programs.run(program, prepare(settings))
         if (check or coverage) and status <= 128:
             descendants.wait_for_all(settings)
-        entries = settings.entries()
+        with contextlib.closing(LogReader(settings)) as log:
+            entries = log.new_entries()
         if coverage_file:
             _show_coverage(coverage_file.save(settings))
     if stats:
@@ -152,5 +157,5 @@ def execute(
     conclusion = summary.conclude(entries, status, check)
     for message in conclusion.messages:
         (warn if message.is_warning else note)(message.text)
-    files.save(settings, entries, conclusion.status)
+    files.save(settings, entries, conclusion.status, Path(program[0]))
     return conclusion.status

@@ -21,6 +21,7 @@ from warplens.checks.finding import Finding, debug_flags
 from warplens.dropin import session
 from warplens.dropin.checking.reports import is_suppressed
 from warplens.dropin.launch_selection import file_name
+from warplens.dropin.logged_findings import identity
 from warplens.errors import Error
 from warplens.program.names import shortened
 
@@ -40,7 +41,7 @@ class FailureKeeper:
         self._numbers = itertools.count()
         self._latest: dict[LoadedKernel, tuple[StoredLaunch, int]] = {}
         """The last launch of each kernel with its size, the oldest first."""
-        self._hints: dict[tuple[str, str, int], str] = {}
+        self._hints: dict[tuple[object, ...], str] = {}
         self._lock = threading.Lock()
 
     def keep(self, pending: PendingLaunch) -> StoredLaunch | None:
@@ -61,9 +62,9 @@ class FailureKeeper:
         """Tell the session how to debug each of a launch's findings. Only the first launch with a finding is saved."""
         path = None
         for finding in (each for each in findings if each.debug and not is_suppressed(each, kernel.sources)):
-            key = (finding.kind, finding.kernel, finding.address)
+            key = identity(finding)
             if key not in self._hints:
-                subject = f"the {finding.kind} finding at {finding.source or hex(finding.address)}"
+                subject = f"the {finding.kind} finding at {finding.own_line or hex(finding.address)}"
                 try:
                     path = path or self._save(kernel, launch)
                     self._hints[key] = (

@@ -9,6 +9,7 @@ from typing import Any
 
 from warplens.dropin import descendants, entry, environment, gpu_choice, in_process, jax, session, summary
 from warplens.dropin.host import notebook_output, program_threads, shutdown, signal_handlers
+from warplens.dropin.log_reader import LogReader
 from warplens.dropin.serving import like_a_call
 from warplens.dropin.session import Settings
 from warplens.errors import InputError
@@ -73,7 +74,7 @@ class _InstalledSession:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._log = settings.log.open("rb")
+        self._log = LogReader(settings)
         self._process = os.getpid()
         self._system = entry.system()
         self._shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
@@ -89,7 +90,7 @@ class _InstalledSession:
         error = result.error_in_exec
         may_wait = not (error and signal_handlers.is_from_handler(error))
         like_a_call(lambda: self._recover(may_wait))()
-        entries = session.new_entries(self._log)
+        entries = self._log.new_entries()
         if any("watched" in each or "finding" in each for each in entries):
             self._conclude(entries)
         self._show_times(entries, sys.stdout)
@@ -116,7 +117,7 @@ class _InstalledSession:
         status = 0
         if not self._shell:
             descendants.wait_for_gpu_users(self._settings)
-            entries = session.new_entries(self._log)
+            entries = self._log.new_entries()
             self._show_times(entries, sys.stderr)
             status = self._conclude(entries)
         self._log.close()

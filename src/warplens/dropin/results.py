@@ -18,16 +18,32 @@ def needs(entry: dict[str, Any]) -> bool:
     return not _KEYS.isdisjoint(entry)
 
 
-def as_dict(settings: Settings, entries: list[dict[str, Any]], status: int) -> dict[str, Any]:
-    """Return the results, whose keys docs/benchmarks.md describes."""
-    findings: dict[tuple[object, ...], dict[str, Any]] = {}
+def _first_findings(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the first entry of each finding."""
+    first: dict[tuple[object, ...], dict[str, Any]] = {}
     for entry in entries:
         if "finding" in entry:
-            kind, place, address = key = tuple(entry["finding"])
-            findings.setdefault(key, {"kind": kind, "place": place, "address": address, "text": entry.get("text", "")})
+            first.setdefault(tuple(entry["finding"]), entry)
+    return list(first.values())
+
+
+def _as_sarif(entries: list[dict[str, Any]], program: Path) -> dict[str, Any]:
+    from warplens.dropin.logged_findings import from_entry
+    from warplens.views import sarif
+    from warplens.views.sources import Sources
+
+    return sarif.log(list(map(from_entry, _first_findings(entries))), program, Sources({}))
+
+
+def as_dict(settings: Settings, entries: list[dict[str, Any]], status: int) -> dict[str, Any]:
+    """Return the results, whose keys docs/benchmarks.md describes."""
+    findings = [
+        dict(zip(("kind", "place", "address"), each["finding"], strict=False), text=each["text"], **each["details"])
+        for each in _first_findings(entries)
+    ]
     return {
         "exit_status": status,
-        "findings": list(findings.values()),
+        "findings": findings,
         "watched_launches": sum("watched" in entry for entry in entries),
         "not_run": list(dict.fromkeys(entry["not_run"] for entry in entries if "not_run" in entry)),
         "notes": list(dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry)),
@@ -47,19 +63,23 @@ def writable(path: Path) -> Path:
 
 
 class ResultFiles(NamedTuple):
-    """The files for the results as JSON and for the timeline, where the user has asked for them."""
+    """The files for the results as JSON, for the timeline and for the findings as SARIF, where the user wants them."""
 
     results: Path | None
     timeline: Path | None
+    sarif: Path | None
 
     @classmethod
-    def checked(cls, results: Path | None, timeline: Path | None, time: bool) -> "ResultFiles":
+    def checked(cls, results: Path | None, timeline: Path | None, sarif: Path | None, time: bool) -> "ResultFiles":
         """Fail before a long run, and not after it, if a file can't be saved."""
         if timeline and not time:
             raise InputError("a timeline for Perfetto needs predicted time, so ask for that too")
-        return cls(results and writable(results), timeline and writable(timeline))
+        return cls(results and writable(results), timeline and writable(timeline), sarif and writable(sarif))
 
-    def save(self, settings: Settings, entries: list[dict[str, Any]], status: int) -> None:
+    def save(self, settings: Settings, entries: list[dict[str, Any]], status: int, program: Path) -> None:
+        """Write the files. In SARIF, a finding without a source line is placed in the file `program`."""
+        if self.sarif:
+            self.sarif.write_text(json.dumps(_as_sarif(entries, program), indent=1) + "\n")
         if self.results:
             self.results.write_text(json.dumps(as_dict(settings, entries, status)) + "\n")
         if self.timeline:

@@ -22,7 +22,7 @@ _DRIVER = "libcuda.so.1"
 _SETTINGS_FILE = "settings.json"
 _said: set[str] = set()
 _blind_spots: set[str] = set()
-_shown: set[tuple[str, str, int]] = set()
+_shown: set[tuple[object, ...]] = set()
 _finished_cells = 0
 
 
@@ -130,13 +130,12 @@ def blind_spot(text: str) -> None:
         report(blind_spot=text)
 
 
-def announce(kind: str, kernel: str, address: int, text: str) -> None:
-    """Log a finding, and print it if this is its first occurrence."""
-    key = (kind, kernel, address)
-    report(finding=key, text=text)
-    if key not in _shown:
-        _shown.add(key)
-        say(text)
+def announce(entry: dict[str, Any]) -> None:
+    """Log the entry of a finding, and print the finding if this is its first occurrence."""
+    report(**entry)
+    if entry["finding"] not in _shown:
+        _shown.add(entry["finding"])
+        say(entry["text"])
 
 
 def finish_cell() -> None:

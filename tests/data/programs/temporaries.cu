@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cuda_fp16.h>
 #include <string>
+#include <unistd.h>
 
 constexpr int N = 32;
 extern "C" void step(char, void*, void*);
@@ -45,6 +46,8 @@ int main(int count, char** words) {
     else if (*words[i] == 'c') cudaMemcpy(out, in, sizeof values, cudaMemcpyDeviceToDevice);
     else if (*words[i] == 'f') cudaMemset(out, 0, sizeof values);
     else if (*words[i] == 'h') cudaMemcpy(values, in, sizeof values, cudaMemcpyDeviceToHost);
+    else if (*words[i] == 'q') _exit(cudaDeviceSynchronize());
+    else if (*words[i] == 'R') step('r', out, in);
     else step(*words[i], out, in);
   }
   return cudaDeviceSynchronize();

@@ -7,6 +7,7 @@ from warplens.checks.finding import Finding
 from warplens.dropin import session
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.reports import host_lines, is_suppressed
+from warplens.dropin.logged_findings import log_entry
 
 
 class LeakTracker:
@@ -30,13 +31,12 @@ class LeakTracker:
 
 
 def _log(allocation: TrackedAllocation) -> None:
-    """Without `--leaks` the entry has no text, and the session only counts it."""
-    text = ""
+    """Without `--leaks` the entry has no finding, and the session only counts it."""
+    leak = None
     if session.settings().leaks:
         message = f"{allocation.name}, of {allocation.size:,} bytes, is never freed"
-        places = tuple(frame.source for frame in allocation.stack.frames() if frame.source)
-        finding = Finding("leak", "", 0, message, frames=places)
+        finding = Finding("leak", "", 0, message, host_calls=allocation.stack.source_lines())
         if is_suppressed(finding):
             return
-        text = "\n".join(host_lines(finding, {"it is from": allocation.stack}))
-    session.report(leaked=(os.getpid(), allocation.number), leak_text=text)
+        leak = log_entry(finding, host_lines(finding, {"it is from": allocation.stack}))
+    session.report(leaked=(os.getpid(), allocation.number), leak=leak)

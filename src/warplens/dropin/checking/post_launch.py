@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
@@ -15,6 +16,7 @@ from warplens.dropin.checking.dependent_launches import EarlyAccess, KernelPhase
 from warplens.dropin.checking.reports import announce, stack_lines
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.stream_races import CheckContext
+from warplens.dropin.logged_findings import log_entry
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.names import is_from_numba, shortened
 from warplens.program.source import SourceLine
@@ -25,7 +27,10 @@ if TYPE_CHECKING:
     from warplens.checks.dynamic.grid_effects import GridEffects
     from warplens.checks.dynamic.phases import Phases
 
-_NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
+_NOT_ON_HOST = (
+    "a kernel stored values that come from unwritten memory; "
+    "`exec --undefined-stores` and `pytest --warplens-undefined-stores` report such stores too"
+)
 _NUMBA_LINES = "findings show source lines if the kernel has `@cuda.jit(lineinfo=True)`"
 
 
@@ -33,6 +38,11 @@ def _unwritten_sources(effects: "list[GridEffects]", allocations: Mapping[int, T
     """Return the allocations in which the undefined values that a launch may have read began."""
     read = (window for grid in effects for window, footprint in grid.footprints.items() if footprint.has(ANY_READ))
     return undefined.unwritten_sources(allocations[window] for window in read if window in allocations)
+
+
+def called_from(stack: HostStack, found: list[Finding]) -> list[Finding]:
+    """Give a launch's findings the lines of the host's stack."""
+    return [replace(finding, host_calls=stack.source_lines()) for finding in found]
 
 
 def report_findings(
@@ -51,7 +61,7 @@ def report_findings(
         session.blind_spot(_NOT_ON_HOST)
         stores = []
     reported = []
-    for finding in (*stores, *found):
+    for finding in (*called_from(stack, stores), *found):
         has_sources = finding.kind == "uninitialized" and "of allocation" in finding.message
         sources = _unwritten_sources(effects, allocations) if has_sources else {}
         use = undefined.Use(sources, stack, finding.source)
@@ -67,9 +77,17 @@ def report_findings(
 
 def report_finding(kernel: LoadedKernel, finding: Finding, stack: HostStack, others: Mapping[str, HostStack]) -> bool:
     """Report a finding as `announce` does, with the stack of its launch and with `others` under their headings."""
+    return announce(finding, _lines(kernel, finding, stack, others), kernel.sources)
+
+
+def log_entry_of(kernel: LoadedKernel, finding: Finding, stack: HostStack) -> dict[str, Any]:
+    return log_entry(finding, _lines(kernel, finding, stack, {}))
+
+
+def _lines(kernel: LoadedKernel, finding: Finding, stack: HostStack, others: Mapping[str, HostStack]) -> list[str]:
     rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
     rows[-1:-1] = (row for each in {"the launch is from": stack, **others}.items() for row in stack_lines(*each))
-    return announce(finding, [*rows[:-1], ""], kernel.sources)
+    return [*rows[:-1], ""]
 
 
 def accesses_of(effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]) -> list[AllocationAccess]:

@@ -8,6 +8,7 @@ from warplens.checks.finding import Finding
 from warplens.dropin import session
 from warplens.dropin.abi import DESCRIPTIONS
 from warplens.dropin.checking.stacks import HostStack
+from warplens.dropin.logged_findings import log_entry
 from warplens.dropin.session import settings
 from warplens.dropin.status import Failure, Status
 from warplens.program.names import shortened
@@ -25,7 +26,7 @@ def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = N
     """Log a finding with its rendered `lines` and return True, unless it is suppressed."""
     if is_suppressed(finding, sources):
         return False
-    session.announce(finding.kind, finding.kernel, finding.address, "\n".join(lines))
+    session.announce(log_entry(finding, lines))
     return True
 
 
@@ -36,7 +37,7 @@ def report_host_finding(kind: str, name: str, message: str, remedy: str, stacks:
     """
     frames = [frame for stack in stacks.values() for frame in stack.frames()]
     places = tuple(frame.source for frame in frames if frame.source)
-    finding = Finding(kind, name, zlib.crc32(repr(frames).encode()), message, remedy, frames=places)
+    finding = Finding(kind, name, zlib.crc32(repr(frames).encode()), message, remedy, host_calls=places)
     return announce(finding, host_lines(finding, stacks))
 
 
@@ -63,8 +64,9 @@ def invalid_access(
     """
     if not settings().check:
         return Failure(status, message)
-    rows = [f"out-of-bounds: in {place}, {message}", *stack_lines("it is from", stack or HostStack.current())]
-    announce(Finding("out-of-bounds", message, 0, message), rows)
+    stack = stack or HostStack.current()
+    finding = Finding("out-of-bounds", message, 0, f"in {place}, {message}", host_calls=stack.source_lines())
+    announce(finding, [f"{finding.kind}: {finding.message}", *stack_lines("it is from", stack)])
     return Failure(status)
 
 
@@ -76,6 +78,8 @@ def refused_launch(kernel: str, failure: Failure) -> Failure:
     if not settings().check:
         return failure
     cause = str(failure) or DESCRIPTIONS[str(int(failure.status))]
-    rows = [f"refused-launch: {shortened(kernel)} never ran: {cause}", *stack_lines("it is from", HostStack.current())]
-    announce(Finding("refused-launch", kernel, 0, cause), rows)
+    stack = HostStack.current()
+    message = f"{shortened(kernel)} never ran: {cause}"
+    finding = Finding("refused-launch", kernel, 0, message, host_calls=stack.source_lines())
+    announce(finding, [f"{finding.kind}: {message}", *stack_lines("it is from", stack)])
     return Failure(failure.status)

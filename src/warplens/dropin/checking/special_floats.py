@@ -21,6 +21,7 @@ from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess
 from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.post_launch import log_entry_of
 from warplens.dropin.checking.reports import is_suppressed, report_host_finding
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.temporaries import Command, HeldFinding, HeldFindings, has_negative_infinity, is_same_call
@@ -98,7 +99,8 @@ class WatchedLaunch:
         held = [each for each in due if each in births and each not in own]
         for each in (each for each in held if not self._undoes_exponential(each)):
             report = functools.partial(_report_late, each, self.report)
-            _held.hold(HeldFinding(each.kind == "overflow", report), command)
+            entry = functools.partial(log_entry_of, self.kernel, each, self.stack)
+            _held.hold(HeldFinding(each.kind == "overflow", report, entry), command)
         return [each for each in due if each not in held]
 
     def _is_in_library(self, finding: Finding) -> bool:
@@ -208,9 +210,9 @@ def watching_call(
         for kind, places, cause in itertools.islice((each for each in causes if each[1].any()), 1):
             first = ", ".join(map(str, np.argwhere(np.atleast_1d(places))[0].tolist()))
             where = f"{np.count_nonzero(places):,} of the elements of {results[position]}, first at [{first}]"
-            finding = Finding(kind, name, 0, f"in {name}, {cause}. That is so in {where}", _REMEDIES[kind])
-            overflows = kind == "overflow" and not is_suppressed(finding)
-            report_host_finding(kind, name, finding.message, finding.remedy, {"it is from": stack})
+            message = f"in {name}, {cause}. That is so in {where}"
+            is_reported = report_host_finding(kind, name, message, _REMEDIES[kind], {"it is from": stack})
+            overflows = is_reported and kind == "overflow"
         break
     _follow_overflows(accesses, overflows)
     _held.follow(Command(accesses, stack, lambda: any(arrays[position].itemsize == 2 for position in written)))

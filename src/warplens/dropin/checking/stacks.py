@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from warplens.dropin.loading import objects
 from warplens.errors import InputError
 from warplens.program.names import shortened, split_signature
-from warplens.program.source import SourceLine
+from warplens.program.source import Frames, SourceLine
 from warplens.readers import names
 from warplens.readers.binary.elf import Elf, Symbol
 
@@ -70,6 +70,9 @@ class HostStack(NamedTuple):
         if len(native) > _INNERMOST_SHOWN + _OUTERMOST_SHOWN:
             native = [frame for frame in native if frame.source] or native
         return own or python[: tests[-1] + 1 if tests else None] or native
+
+    def source_lines(self) -> Frames:
+        return tuple(frame.source for frame in self.frames() if frame.source)
 
     def lines(self, heading: str) -> list[str]:
         """Render the stack. A deep one loses its middle, since its outer end has the user's test or `main`."""

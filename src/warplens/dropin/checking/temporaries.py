@@ -5,16 +5,19 @@ the host, or if the last command to read one of them has neither passed it on no
 Memory has no types, so the values are known by their bits.
 """
 
+import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warplens.checks.footprint import Footprint, Mark
+from warplens.dropin import session
 from warplens.dropin.checking.accesses import ANY_WRITE, AllocationAccess
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.stacks import HostStack
@@ -141,10 +144,19 @@ class _Values:
 
 
 class HeldFinding:
-    """A finding, with the places that its values have reached. `report` is given the allocations that hold them."""
+    """A finding, with the places that its values have reached.
 
-    def __init__(self, is_overflow: bool, report: Callable[[list[TrackedAllocation]], None]) -> None:
+    `report` is given the allocations that hold them, and `log_entry` returns the finding as the session would log it.
+    """
+
+    def __init__(
+        self,
+        is_overflow: bool,
+        report: Callable[[list[TrackedAllocation]], None],
+        log_entry: Callable[[], dict[str, Any]],
+    ) -> None:
         self.is_overflow = is_overflow
+        self.log_entry = functools.cache(log_entry)
         self.values: list[_Values] = []
         self._report = report
         self._passes = 0
@@ -212,7 +224,14 @@ class HeldFindings:
 
     def __init__(self) -> None:
         self._held: list[HeldFinding] = []
+        self._logged: list[HeldFinding] = []
         self._lock = threading.RLock()
+
+    def _log(self) -> None:
+        """Tell the session what `conclude` would report now, in case the process is ended before that."""
+        if (due := [each for each in self._held if not each.is_consumed]) != self._logged:
+            self._logged = due
+            session.report(holder=os.getpid(), held=[each.log_entry() for each in due])
 
     def hold(self, finding: HeldFinding, launch: Command) -> None:
         """Hold back the finding of a launch, unless its values can't be followed."""
@@ -226,6 +245,7 @@ class HeldFindings:
                 self._held.remove(oldest)
                 if not oldest.is_consumed:
                     oldest.report()
+            self._log()
 
     def read_by(self, accesses: Sequence[AllocationAccess]) -> list[HeldFinding]:
         with self._lock:
@@ -242,12 +262,14 @@ class HeldFindings:
             for each in self._held:
                 step(each)
             self._held = [each for each in self._held if each.values]
+            self._log()
 
     def report_read_by(self, accesses: Sequence[AllocationAccess]) -> None:
         """Report the findings whose values a command has read."""
         with self._lock:
             for each in self.read_by(accesses):
                 each.report()
+            self._log()
 
     def conclude(self) -> None:
         """Report each finding that has a value which nothing has consumed, and forget the others."""
@@ -256,3 +278,4 @@ class HeldFindings:
             for each in held:
                 if not each.is_consumed:
                     each.report()
+            self._log()

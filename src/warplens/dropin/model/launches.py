@@ -248,6 +248,7 @@ class KernelLaunch(Command):
             found, instructions, effects = kernel.watch(request, others=others, floats=self.policy.settings.floats)
         allocations = memory.by_window() | allocations
         stack = self.check_context.timestamp.stack
+        found = post_launch.called_from(stack, found)
         if self.policy.settings.floats:
             used = post_launch.accesses_of(effects, allocations)
             later = functools.partial(self._report_later, stack, before)
