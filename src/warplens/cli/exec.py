@@ -12,7 +12,7 @@ from warplens.cli import programs
 from warplens.cli.messages import note, warn
 from warplens.dropin import cache_warming, descendants, gpu_choice, summary
 from warplens.dropin.coverage_file import CoverageFile, CoverageSummary, folder_in
-from warplens.dropin.environment import prepare, with_usual_autotuning
+from warplens.dropin.environment import prepare, sessions_parent, with_usual_autotuning
 from warplens.dropin.log_reader import LogReader
 from warplens.dropin.results import ResultFiles
 from warplens.dropin.session import MAX_DEVICES, Autotuning, Settings
@@ -119,7 +119,7 @@ def execute(
     coverage_file = CoverageFile.asked(coverage, coverage_include, coverage_exclude)
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
+    with tempfile.TemporaryDirectory(prefix="warplens-", dir=sessions_parent()) as folder:
         settings = Settings(
             folder,
             gpu_choice.arch_for(arch, gpu),
