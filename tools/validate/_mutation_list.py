@@ -76,6 +76,8 @@ MUTATIONS = [
     ),
     Mutation("codegen", " if lowest is not highest]", " if False]", "codegen/test_lockstep.py -k wraps"),
     Mutation("runtime", "(warps - 1) * instructions", "warps * instructions", "codegen/test_lockstep.py"),
+    Mutation("codegen", "if new.get(register) is node}", "if register in new}", "codegen/test_thread_constants.py"),
+    Mutation("codegen", "{offset}, {last}", "0, {last}", "codegen/test_indexed_loads.py"),
     Mutation("codegen", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
     Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_arguments.py -k debug_information"),
     Mutation("launch", " or width < 0:", ":", "launch/test_printing.py"),

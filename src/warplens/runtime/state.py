@@ -306,8 +306,8 @@ class Warp(Record):
 
     `slice_state` is not zero if a stop has interrupted the warp's time slice. `paths` has the parked lanes. The
     `replay` fields count reissued instructions for the observers. `strides` has the last address and the last two
-    strides of some instructions, for prefetching. `resumes_at`, `trusted` and `tokens` hold the resume tokens of
-    optimized code.
+    strides of some instructions, for prefetching, and a hint of how to load their words. `resumes_at`, `trusted` and
+    `tokens` hold the resume tokens of optimized code.
     """
 
     thread_x: Annotated[Words, WARP_SIZE]

@@ -204,14 +204,8 @@ def _atomic(values: Lowering, pc: int | str, atomic: Atomic, mask: str, addresse
         out.start(slow)
     _call(values, pc, atomic.access, Use.ATOMIC.name, mask, addresses)
     with each_lane(out, mask) as lane:
-        _update(
-            values,
-            atomic,
-            given,
-            lane,
-            lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8),
-            returns,
-        )
+        place = lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8)
+        _update(values, atomic, given, lane, place, returns)
     out.jump(end)
     out.start(end)
 
@@ -225,9 +219,8 @@ def _check_shared(values: Lowering, addresses: str, size: int, otherwise: str) -
     out.store(WORDS, offsets, WORKER, offset_of(WorkerState, "low"), 64)
     last = out.narrow(out.value(f"and i64 {out.value(f'sub i64 {limit}, {size}')}, {-size}"))
     aligned = out.value(f"and {WORDS} {offsets}, splat (i32 {-size})")
-    nearest = out.call(
-        WORDS, f"llvm.umin.{overload(WORDS)}", (WORDS, aligned), (WORDS, out.splat("i32", last, WARP_SIZE))
-    )
+    lasts = out.splat("i32", last, WARP_SIZE)
+    nearest = out.call(WORDS, f"llvm.umin.{overload(WORDS)}", (WORDS, aligned), (WORDS, lasts))
     wrong = out.value(f"xor {WORDS} {nearest}, {offsets}")
     parts = [out.pick("i32", WARP_SIZE, wrong, values.lanes_of(group)) for group in values.groups]
     values.require_none(parts, WHOLE_WARP, otherwise)
