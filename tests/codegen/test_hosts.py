@@ -33,7 +33,7 @@ def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
 
 
 def arm_assembly(*functions):
-    return jit._target_machine(HOSTS[0xB7]).emit_assembly(llvm.parse_assembly(module(functions)[0]))
+    return jit._target_machine(HOSTS[0xB7], False).emit_assembly(llvm.parse_assembly(module(functions)[0]))
 
 
 @pytest.mark.parametrize("variant", [None, Specialization((32, 1, 1))])
@@ -72,6 +72,6 @@ def test_a_guarded_choice_of_bits_is_not_one_instruction_of_avx512():
     )
     flow, host = kernel.internal.facts.flow, HOSTS[0x3E]
     code = KernelCompiler(lambda: flow, keeps_all=True).write(flow.blocks, Specialization((32, 1, 1)), True, host)
-    assembly = jit._target_machine(host).emit_assembly(llvm.parse_assembly(module([code])[0]))
+    assembly = jit._target_machine(host, False).emit_assembly(llvm.parse_assembly(module([code])[0]))
     choices = [line for line in assembly.splitlines() if "vpternlog" in line]
     assert choices and not any("{%k" in line for line in choices)

@@ -66,8 +66,8 @@ MUTATIONS = [
     ),
     Mutation(
         "codegen",
-        "access_group.length, limit), otherwise",
-        "access_group.length - 4, limit), otherwise",
+        "return access_group.length\n",
+        "return access_group.length - 4\n",
         "codegen/test_passes.py::test_an_access_group_is_checked_to_its_last_byte",
     ),
     Mutation("codegen", "if highest - lowest >= self.length:", "if False:", "codegen/test_passes.py -k displacement"),
