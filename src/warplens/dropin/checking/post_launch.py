@@ -1,7 +1,6 @@
 """The work that follows a watched launch: report its findings, and record what it did to the program's memory."""
 
 import functools
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -52,11 +51,10 @@ def report_findings(
     effects: "list[GridEffects]",
     allocations: Mapping[int, TrackedAllocation],
     stack: HostStack,
-    library: str,
 ) -> list[Finding]:
     """Report a launch's findings with the host's stack, and tell the session what the checker could not see.
 
-    Return those of `found` that were reported. `library` is the installed file that has the kernel, if there is one.
+    Return those of `found` that were reported.
     """
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
@@ -73,7 +71,7 @@ def report_findings(
     if is_from_numba(kernel.info.name) and not all(finding.source for finding in reported):
         session.blind_spot(_NUMBA_LINES)
     for text in kernel.checker.blind_spots(kernel.info):
-        session.blind_spot(f"in {os.path.basename(library)}, {text}" if library else text)
+        session.blind_spot(text)
     return [finding for finding in reported if finding not in stores]
 
 

@@ -248,14 +248,14 @@ class KernelLaunch(Command):
             found, instructions, effects = kernel.watch(request, others=others, floats=self.policy.settings.floats)
         allocations = memory.by_window() | allocations
         stack = self.check_context.timestamp.stack
-        library = self.function.code.installed_in
         found = post_launch.called_from(stack, found)
         if self.policy.settings.floats:
             used = post_launch.accesses_of(effects, allocations)
             later = functools.partial(self._report_later, stack, before)
-            watched = special_floats.WatchedLaunch(kernel, bool(library), self.parameters, stack, used, later)
+            is_installed = bool(self.function.code.installed_in)
+            watched = special_floats.WatchedLaunch(kernel, is_installed, self.parameters, stack, used, later)
             found = watched.due_findings(found)
-        reported = post_launch.report_findings(kernel, found, effects, allocations, stack, library)
+        reported = post_launch.report_findings(kernel, found, effects, allocations, stack)
         if self.policy.failures:
             self.policy.failures.report(kernel, before, reported)
         accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
