@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from warplens.dropin import descendants, entry, jax, results, session, summary
+from warplens.dropin import descendants, entry, jax, pytorch, results, session, summary
 from warplens.dropin.coverage_file import CoverageFile, CoverageSummary
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
 from warplens.dropin.log_reader import LogReader
@@ -84,6 +84,8 @@ class Watcher:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._capture = lambda: session.config.pluginmanager.getplugin("capturemanager")
+        if self._settings.check:  # pytest replaces the process's own filters.
+            session.config.addinivalue_line("filterwarnings", f"ignore:{pytorch.NEEDLESS_RECORD}")
 
     def _read_log(self) -> None:
         entries = self._log.new_entries()

@@ -13,6 +13,7 @@ from warplens.dropin import (
     abi,
     calls,
     cuda_bindings,
+    cupy,
     cute_dsl,
     cutile,
     device_arrays,
@@ -82,6 +83,9 @@ def _attached_system() -> System:
         cuda_bindings.prepare()
         cute_dsl.prepare()
         cutile.prepare()
+        if settings().check:
+            cupy.prepare(made)
+            pytorch.silence_allocator()
     for soname in SONAMES:
         state.state_of(soname).resolver = _address(_resolver(soname))
     return made
@@ -114,6 +118,8 @@ def _finish_at_python_exit(made: System) -> None:
             serving.like_a_call(_finish)(made)
         if settings().check and made.process and pytorch.caches_memory():
             blind_spot(pytorch.CACHING)
+        if settings().check and made.process and cupy.caches_memory():
+            blind_spot(cupy.CACHING)
 
     shutdown.prepare(finish)
     if settings().check or settings().coverage:

@@ -31,7 +31,7 @@ def install(
     floats: bool | None = None,
     suppress: Iterable[str] = (),
 ) -> None:
-    """Make warplens the GPU of this process, as `warplens exec` would. Call this before importing PyTorch or CuPy.
+    """Make warplens the GPU of this process, as `warplens exec` would. Call this before importing a framework.
 
     By default there is one GPU of sm_90a. With `check`, every launch is watched, and a script with findings exits
     with status 1. With `time`, the program's timers give predicted time, and a profile is printed at the end, or in a

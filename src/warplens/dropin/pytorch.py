@@ -5,6 +5,7 @@ Programs and test suites turn cuDNN back on, so the functions that set its switc
 
 import os
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -21,6 +22,8 @@ CACHING = (
 )
 WITHOUT_CUDA = "this PyTorch was built without CUDA, so its own operators run on the CPU"
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+NEEDLESS_RECORD = "Called record_stream on tensor whose original creation stream matches"
+"""The start of a warning that only the `cudaMallocAsync` backend gives, and that PyTorch's own DDP causes."""
 _FSDP = "/torch/distributed/fsdp/"
 _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
@@ -65,6 +68,11 @@ def exact_allocations() -> dict[str, str]:
         return {}
     backend = "backend:cudaMallocAsync"
     return {name: f"{options},{backend}" for name, options in given.items()} or {_ALLOCATOR_VARIABLES[1]: backend}
+
+
+def silence_allocator() -> None:
+    """Hide the warning that the program gets only because `--check` has changed its allocator."""
+    warnings.filterwarnings("ignore", NEEDLESS_RECORD)
 
 
 def caches_memory() -> bool:
