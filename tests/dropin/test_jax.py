@@ -147,3 +147,27 @@ print(set(sys.modules) - before, "numpy" in before)
 """
     outside = {name: value for name, value in os.environ.items() if name != "WARPLENS_SESSION"}
     assert subprocess.check_output([sys.executable, "-c", script], env=outside, text=True) == "set() False\n"
+
+
+def test_jax_is_told_that_its_gpus_are_hidden(execute, folder):
+    script = f"import jax, {ENTRY_POINTS['jax_plugins']['warplens']} as plugin; plugin.initialize()\n"
+    script += "jax.hardware_utils.has_visible_nvidia_gpu()"
+    done = execute(sys.executable, "-c", script, cwd=folder, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert done.returncode == 2 and "CUDA_VISIBLE_DEVICES hides every GPU" in done.stderr
+
+
+@pytest.mark.parametrize(("place", "is_advised"), [("site-packages", False), ("build", True)])
+def test_only_the_programs_own_threads_are_advised_to_get_lines(execute, tmp_path, place, is_advised):
+    """The thread also makes the first call, before anything has imported `threading`."""
+    need_host_compiler()
+    source = """
+#include <thread>
+extern "C" int cudaMalloc(void**, size_t), cudaMemset(void*, int, size_t);
+namespace tsl { void forward(void (*work)()) { work(); } }
+void overrun() { void* p; cudaMalloc(&p, 4); cudaMemset(p, 0, 8); }
+extern "C" void start() { std::thread(tsl::forward, overrun).join(); }
+"""
+    (library := tmp_path / place / "plugin.so").parent.mkdir()
+    subprocess.run(["g++", "-shared", "-fPIC", "-xc++", "-", "-o", library], input=source, text=True, check=True)
+    told = execute("--check", sys.executable, "-c", f"import ctypes; ctypes.CDLL('{library}').start()").stderr
+    assert "overrun\n" in told and "tsl::forward" not in told and ("build with -g" in told) == is_advised

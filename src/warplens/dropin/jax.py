@@ -3,6 +3,7 @@
 JAX looks for a GPU among the device nodes, which only the system could add. So that one function of its is replaced.
 """
 
+import ctypes
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from types import ModuleType
 from warplens.dropin.host import program_threads
 from warplens.dropin.loading import imports, objects
 from warplens.dropin.session import Autotuning, blind_spot, not_run, say, settings
+from warplens.dropin.status import Status
 
 _PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
 _PLUGIN_FILE = re.compile(r"/(jax_cuda\d+_plugin|jax_plugins/xla_cuda\d+)/[^/]+\.so$")
@@ -21,10 +23,9 @@ _ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
 _EXACT_ALLOCATOR = "cuda_async"
 _CACHING = f"an array's overruns and unwritten memory may not be found with this allocator: leave {_ALLOCATOR} unset"
 _TEMPORARIES = "the temporaries of one XLA computation share an allocation, so overruns among them are not found"
-_ON_THE_CPU = (
-    "JAX runs on its CPU, because its CUDA plugin is missing or has failed. Install `jax[cuda13]`, or set "
-    "JAX_PLATFORMS=cpu if the CPU is meant"
-)
+_ON_THE_CPU = "JAX runs on its CPU, because {cause}, or set JAX_PLATFORMS=cpu if the CPU is meant"
+_NO_PLUGIN = "its CUDA plugin is missing or has failed. Install `jax[cuda13]`"
+_HIDDEN = "CUDA_VISIBLE_DEVICES hides every GPU. Unset that"
 
 
 class _State:
@@ -53,11 +54,15 @@ def _rebind_plugin() -> None:
     rebinding.rebind([each for each in objects.mappings() if _PLUGIN_FILE.search(each.path)])
 
 
+def _are_gpus_hidden() -> bool:
+    return "CUDA_VISIBLE_DEVICES" in os.environ and ctypes.CDLL("libcuda.so.1").cuInit(0) == Status.NO_DEVICE
+
+
 def _has_gpu() -> bool:
     """JAX asks this before it starts its CUDA backend, or when it has none and no platform was chosen."""
     if "cuda" not in sys.modules["jax._src.xla_bridge"]._backend_factories:  # noqa: SLF001
         if sys.modules["jax"].config.values.get("jax_platform_name") != "cpu":
-            say(_ON_THE_CPU, once=True)
+            say(_ON_THE_CPU.format(cause=_HIDDEN if _are_gpus_hidden() else _NO_PLUGIN), once=True)
             not_run("JAX ran on its CPU")
         return False
     _rebind_plugin()

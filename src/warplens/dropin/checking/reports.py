@@ -50,7 +50,7 @@ def host_lines(finding: Finding, stacks: Mapping[str, HostStack]) -> list[str]:
 
 def stack_lines(heading: str, stack: HostStack) -> list[str]:
     """Render a stack under a heading, and tell the session if the program has no line information."""
-    if stack.addresses and not any(frame.source for frame in stack.frames()):
+    if stack.lacks_own_lines():
         session.blind_spot("the host's stacks have no lines: build with -g")
     return stack.lines(heading)
 

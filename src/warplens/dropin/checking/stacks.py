@@ -29,7 +29,10 @@ _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/")
 _AUTOGRAD_THREAD = b"pt_autograd"
 _RUNS_BACKWARD = "_engine_run_backward"
 _PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
-_PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|testing::|(?:\w+ )?(?:__)?cuda[A-Z]")
+_PLUMBING_FUNCTIONS = re.compile(
+    r"__device_stub|__wrapper__device_stub|_start$|(?:testing|absl|tsl|std::_Function_handler)[:<]"
+    r"|(?:\w+ )?(?:__)?cuda[A-Z]"
+)
 _FIXED_ADDRESSES = 2
 _PR_GET_NAME = 16
 
@@ -70,6 +73,12 @@ class HostStack(NamedTuple):
         if len(native) > _INNERMOST_SHOWN + _OUTERMOST_SHOWN:
             native = [frame for frame in native if frame.source] or native
         return own or python[: tests[-1] + 1 if tests else None] or native
+
+    def lacks_own_lines(self) -> bool:
+        """Whether it is a native stack with no source lines, and not one of an installed package's threads."""
+        if any(_PACKAGE_FOLDER.search(objects.file_at(address - 1)[0]) for address in self.addresses):
+            return False
+        return bool(self.addresses) and not self.source_lines()
 
     def source_lines(self) -> Frames:
         return tuple(frame.source for frame in self.frames() if frame.source)

@@ -42,6 +42,7 @@ class Computation(Command):
     """
 
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
+    remedy = ""
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class Computation(Command):
                     for view, values in zip(self._members(operand), np.asarray(array), strict=True):
                         view[...] = values
         if self.check_context:
-            self.check_context.record(self._name, self._accesses)
+            self.check_context.record(self._name, self._accesses, remedy=self.remedy)
         if settings().stats:
             report(served=self._name)
 

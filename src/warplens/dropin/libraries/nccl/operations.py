@@ -22,6 +22,10 @@ from warplens.dropin.status import Failure
 COLLECTIVES = "collective"
 """The channel of all collectives. Each direction between two ranks has a channel for its sends and receives."""
 
+_REMEDY = (
+    "record an event after one, for the other to wait for (in PyTorch, call `wait` on an asynchronous call's work)"
+)
+
 
 class Operation(NamedTuple):
     """A call that moves data in parts of `length` elements.
@@ -110,6 +114,7 @@ class Exchange:
         device = self._rank.context.device
         step = Computation(operation.function, device, lambda *arrays: write(*arrays[len(inputs) :]), operands, None)
         step.check_context = self._check_context
+        step.remedy = _REMEDY
         step.run()
 
     def _read(self, role: int, offer: Offer) -> Array:
