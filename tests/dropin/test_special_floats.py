@@ -34,7 +34,7 @@ def test_a_suppressed_overflow_does_not_hide_the_nan_that_it_leads_to(execute, b
 
 @pytest.fixture(scope="module")
 def with_library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site-packages", numbered=False)
+    (folder := tmp_path_factory.mktemp("installed") / "site-packages").mkdir()
     words = "-arch=sm_90", "-cudart=shared", DATA / "programs/temporaries.cu"
     nvcc(*words, "-DLIBRARY", "-shared", "-Xcompiler=-fPIC", "-o", folder / "libsteps.so")
     nvcc(*words, "-g", folder / "libsteps.so", "-o", folder / "program")

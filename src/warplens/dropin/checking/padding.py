@@ -7,7 +7,8 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.isa.addressing import WIDTHS
+from warplens.ir.effects import Semantics, Space, Store
+from warplens.isa import lift
 from warplens.program.module import KernelInfo
 from warplens.program.names import is_from_numba
 from warplens.program.types import Opaque, Pointer, Struct
@@ -45,14 +46,11 @@ def _alignment(kernel: KernelInfo) -> int:
     points_to_structure = any(isinstance(each, Pointer) and isinstance(each.target, Opaque | Struct) for each in types)
     if points_to_structure or _is_from_thrust_or_cub(kernel):
         return _USUAL_ALIGNMENT
-    stores = (each.form.modifiers for each in kernel.code.instructions if each.form.opcode in ("ST", "STG"))
-    widest = max(map(_stored_bytes, stores), default=1)
+    meanings = (lift(instruction, kernel.arch) for instruction in kernel.code.instructions)
+    effects = (effect for meaning in meanings if isinstance(meaning, Semantics) for effect in meaning.effects)
+    stores = (effect.access for effect in effects if isinstance(effect, Store))
+    widest = max((store.size for store in stores if store.space in (Space.GLOBAL, Space.GENERIC)), default=1)
     return widest if widest > 1 else _USUAL_ALIGNMENT
-
-
-def _stored_bytes(modifiers: tuple[str, ...]) -> int:
-    sizes = (type.bits // 8 * count for name, (type, count) in WIDTHS.items() if name in modifiers)
-    return next(sizes, _USUAL_ALIGNMENT if "256" in modifiers else 4)
 
 
 def is_padding(undefined: NDArray[np.bool_], start: int, writers: Collection[KernelInfo]) -> bool:
