@@ -205,7 +205,7 @@ def test_edits_that_no_gpu_can_run(line, message):
     [
         ("EXIT", "EXIT", 0, None),
         (r"\[B.{6}(?=.*FFMA)", "[B------", 1, "B has a hazard"),
-        (r"(FFMA R\d+, )", r"\1-", 0, "B gives a different result: arg0 differs in 7 elements"),
+        (r"(FFMA R\d+, )", r"\1-", 0, "B gives a different result: arg0 differs in 7 elements, by at most 28;"),
     ],
 )
 def test_a_comparison_of_times_says_if_the_edit_is_not_equivalent(capsys, tmp_path, old, new, status, warning):

@@ -62,10 +62,20 @@ def _differences(first: _Version, second: _Version) -> Iterator[str]:
             continue
         unequal = a.reshape(-1, 1).view(np.uint8) != b.reshape(-1, 1).view(np.uint8)
         if (places := np.flatnonzero(unequal.any(axis=1))).size:
-            yield (
-                f"B gives a different result: {name} differs in {counted(places.size, 'element')}; "
-                f"element {places[0]} is {b.flat[places[0]]}, not {a.flat[places[0]]}"
-            )
+            yield f"B gives a different result: {name} differs in {_extent(a.reshape(-1), b.reshape(-1), places)}"
+
+
+def _extent(a: NDArray[Any], b: NDArray[Any], places: NDArray[np.intp]) -> str:
+    """Say how far two buffers differ. A buffer whose type is unknown, as in a saved Triton launch, has only bytes."""
+    unit = "byte" if a.dtype == np.uint8 else "element"
+    count = f"{places.size:,} of {counted(a.size, unit)}" if unit == "byte" else counted(places.size, unit)
+    if a.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            distances = np.abs(a[places].astype(np.float64) - b[places])
+        worst = int(np.argmax(distances))  # A NaN comes first.
+        count += f", by at most {distances[worst]:.2g}" if np.isfinite(distances[worst]) else ""
+        places = places[worst:]
+    return f"{count}; {unit} {places[0]} is {b[places[0]]!s}, not {a[places[0]]!s}"
 
 
 @click.command()
