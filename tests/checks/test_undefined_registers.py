@@ -1,10 +1,12 @@
 """Shadows that are chosen by definition, and merged checks, against shadows for every register and single checks."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import cuda
 
 import warplens
 from warplens.analysis.dataflow.liveness import EVERYTHING
@@ -99,3 +101,24 @@ def test_loads_are_merged_unless_something_between_matters(between, is_merged):
     loads = [f"LDG.E R4, desc[UR4][R10.64+{place}]" for place in ("0x8", "-0x40")]
     groups = merging.find_groups(kernel_of([START, loads[0], between, loads[1], "EXIT"]).internal.facts, ())
     assert [[member.displacement for member in group.members] for group in groups] == [[0, -0x48]] * is_merged
+
+
+@pytest.mark.parametrize(
+    ("value", "origin"),
+    [("a[t]", r"read it from [^,]*`a`"), ("t < 16 ? __shfl_down_sync(0xffff, t, 1) : 0", "took it from lane 16")],
+    ids=["memory", "lane"],
+)
+def test_a_value_that_was_copied_through_shared_memory_is_traced_to_its_origin(value, origin):
+    kernel = cuda(f"""extern "C" __global__ void k(int* out) {{
+        __shared__ int a[32], b[32], c[32];
+        int t = threadIdx.x;
+        if (t != 15) a[t] = t;
+        __syncthreads();
+        b[t] = {value};
+        __syncthreads();
+        c[t] = b[t ^ 1] + 1;
+        __syncthreads();
+        out[t] = c[t ^ 2];
+    }}""")
+    [finding] = kernel.check(1, 32, [np.zeros(32, np.int32)])
+    assert re.search(rf":6\) {origin}.* passed on through [^,]*`c`.*:10\)", finding.message)

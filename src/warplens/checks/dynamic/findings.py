@@ -40,6 +40,7 @@ from warplens.checks.dynamic.reports import (
     WrongPhase,
 )
 from warplens.checks.dynamic.state import OWNER_MASK, OWNER_SHIFT, Agent, Cause, watched_warp
+from warplens.checks.dynamic.undefined_memory import first_origin
 from warplens.checks.dynamic.wording import Thread, Wording, brief
 from warplens.checks.finding import Finding, located
 from warplens.launch.faults import lane_list
@@ -54,6 +55,7 @@ from warplens.runtime.state import Warp
 _SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
 _SINKS |= {Sink.GUARD: "accesses memory or not, depending on"}
 _TOO_EARLY = "nothing keeps this from coming before that, in the wrong phase"
+_ABSENT_LANE_REMEDY = "read only lanes that are in the mask and run the shuffle"
 _TENSOR_REMEDIES = {
     Agent.THREAD: "put a barrier or an mbarrier between that load and this",
     Agent.MATRICES: "follow that with `tcgen05.commit`, and wait for its mbarrier first",
@@ -340,14 +342,26 @@ class Findings:
             message = f"{use} from a register that nothing wrote"
             return self._finding(seen, "uninitialized", message, "set the variable on every path")
         if seen.source >> WINDOW_BITS:
-            message = f"{use} that was never written: {brief(origin)} read it from {self._wording.place(seen.source)}"
-            return self._finding(seen, "uninitialized", message, "write that memory before it is read", origin)
+            return self._unwritten_memory(seen, use)
         shuffles = (each for each in self._reports() if isinstance(each, AbsentLane))
         first = next((each for each in shuffles if each.pc == seen.origin_pc), None)
         lanes = f"{_describe_mask(first.mask, first.arrived)}, but " if first else ""
         message = f"{lanes}this reads lane {seen.source}, and {use} from there"
-        remedy = "read only lanes that are in the mask and run the shuffle"
-        return self._finding_at(origin, seen, "sync-mask", message, remedy, self._instructions[seen.pc])
+        return self._finding_at(origin, seen, "sync-mask", message, _ABSENT_LANE_REMEDY, self._instructions[seen.pc])
+
+    def _unwritten_memory(self, seen: UndefinedUse | UndefinedStore | UndefinedPassedOn, use: str) -> Finding:
+        """Describe a use of an undefined value that was loaded. If it was only copied there, name its first origin."""
+        pc, source = first_origin(self._memory.checker, seen.block, seen.origin_pc, seen.source)
+        first, last = self._instructions[pc], self._instructions[seen.origin_pc]
+        if source >> WINDOW_BITS:
+            origin, remedy = f"read it from {self._wording.place(source)}", "write that memory before it is read"
+        else:
+            origin, remedy = f"took it from lane {source}, which was absent", _ABSENT_LANE_REMEDY
+        message = f"{use} that was never written: {brief(first)} {origin}"
+        if source == seen.source:
+            return self._finding(seen, "uninitialized", message, remedy, last)
+        message += f", and it was passed on through {self._wording.place(seen.source)} to {brief(last)}"
+        return self._finding(seen, "uninitialized", message, remedy, first, last)
 
     def _not_a_member(self, seen: NotAMember) -> Finding:
         missing = f"{self._who(seen)} is lane {seen.lane}, which is missing from its own member mask"
