@@ -159,3 +159,10 @@ def test_overlapping_views_keep_their_distance_and_their_alignment():
     whole = np.arange(16, dtype=np.int32)
     kernel(1, 1, [whole[1:6], whole[4:8]])
     assert whole[1] == 3 + 7
+
+
+def test_a_race_names_the_swap_that_does_not_verify_its_load():
+    for name in ("earlier", "later"):
+        kernel = module("litmus.cu", "sm_90")[f"expected_value_written_{name}_bad"]
+        [finding] = kernel.check(2, 64, [np.zeros(128, np.uint32) for _ in range(3)])
+        assert "the compare-and-swap that expects the loaded value is on another address" in finding.message

@@ -152,3 +152,54 @@ LITMUS("proxy-fence", fence_by_the_copier) {
   if (!t) BULK_STORE(out + 64 * blockIdx.x, tile);
 }
 #endif
+
+// A weak load is excused only by a compare-and-swap on its own bytes.
+template <class T> __device__ void increment(T* loaded, T* swapped) {
+  T old = *loaded, seen;
+  do seen = old, old = atomicCAS(swapped, seen, T(seen + 1)); while (old != seen);
+}
+LITMUS("race", expected_value_written_earlier) {
+  if (t) return;
+  if (first) atomicAdd(data + 1, 1); else increment(data + 1, data + !bad);
+}
+LITMUS("race", expected_value_written_later) {
+  if (t) return;
+  if (first) increment(data + 1, data + !bad); else atomicAdd(data + 1, 1);
+}
+LITMUS("race", expected_value_at_a_loaded_index) {
+  increment(data + (flag[t] + t % 4), data + (out[t] + (t + bad) % 4));
+}
+LITMUS("race", expected_value_in_shared_memory) {
+  __shared__ u32 words[2];
+  if (t < 2) words[t] = 0;
+  __syncthreads();
+  increment(words + t % 2, words + (t + bad) % 2);
+}
+LITMUS("race", expected_value_of_half_a_word) {
+  unsigned short* halves = (unsigned short*)data;
+  increment(halves + t % 4, halves + (t + 2 * bad) % 4);
+}
+LITMUS("race", expected_value_before_a_fence) {
+  u32 old = data[bad ? t % 2 : 1];
+  __threadfence();
+  atomicCAS(data + 1 - (bad && t % 2), old, t);
+}
+LITMUS("race", expected_values_in_a_vector) {
+  uint2 old = *(uint2*)(data + 2 * bad);
+  atomicCAS(data, old.x, t), atomicCAS(data + 1, old.y, t), atomicAdd(data + 2, 1);
+}
+LITMUS("race", expected_value_fetched_ahead) {
+  u32 old = data[0];
+#pragma unroll 1
+  for (u32 i = 0; i < 4 + *out; i++) {
+    u32 next = data[i + 1];
+    if (bad) data[i] = old + t; else atomicCAS(data + i, old, t);
+    old = next;
+  }
+}
+LITMUS("race", expected_value_before_a_barrier) {
+  u32 old = data[first];
+  if (!bad) __syncthreads();
+  if (t == 40) data[first] = 1;
+  atomicCAS(flag, old, t);
+}

@@ -98,9 +98,13 @@ class _Writer:
         return self.by(threads, f"{code}; @ {text}; {use}", poll)
 
     def update(self, threads, place, scope, swaps):
-        """Return a load of a global word, and then a compare-and-swap that expects its value or a store of one more."""
+        """Return a load of a global word, and then a compare-and-swap that expects its value or a store of one more.
+
+        At some places, the swap is on the word beside the load's.
+        """
         code, _, operand = self.address(threads, place, 4)
-        swap = f"ATOMG.E.CAS.STRONG.GPU PT, R17, {operand}, R16, R3"
+        swapped = f"desc[UR4][R6.64+{place.offset ^ 4:#x}]" if place.offset & 8 else operand
+        swap = f"ATOMG.E.CAS.STRONG.GPU PT, R17, {swapped}, R16, R3"
         store = f"IADD3 R16, R16, 0x1, RZ; STG.E{scope} {operand}, R16"
         return self.by(threads, f"{code}; LDG.E{scope} R16, {operand}; {swap if swaps else store}")
 

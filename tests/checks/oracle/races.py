@@ -9,7 +9,7 @@ from oracle.order import Order, View, loads, stores, thread_of
 from oracle.phases import Phases
 from oracle.recording import BLOCK_THREADS, Step, owner_of, record
 from oracle.registers import MatrixRegisters
-from oracle.sites import COLLECTIVES, LOADS, Site, Sites
+from oracle.sites import COLLECTIVES, LOADS, MATRIX, Site, Sites
 from warplens.launch.request import Request
 from warplens.runtime.state import Use
 
@@ -73,6 +73,30 @@ def _pair(rule, one, other):
     return Pair(rule, *sorted((one.address, other.address)))
 
 
+def unverified_loads(events, sites):
+    """Return the positions of the loads whose compare-and-swap is on other bytes."""
+    has_fences = any(site.opcode == "MEMBAR" for site in sites.values())
+    latest = defaultdict(dict)  # For each thread, its latest load for each swap. Narrow loads are kept apart.
+    found = set()
+    for position, event in enumerate(events):
+        if isinstance(event, Step):
+            step, site = event, sites[event.address]
+            orders = site.instruction.members or site.opcode in MATRIX | {"BAR", "WARPSYNC", "UCGABAR_ARV"}
+            for thread in step.active if orders else ():
+                latest[thread].clear()
+        elif event.use is Use.LOAD:
+            for swap in site.swaps if site.opcode in LOADS and site.index is not None else ():
+                latest[event.thread][swap, event.size < 4] = position if site.is_for(swap) else None
+        else:
+            for loaded in filter(None, [latest[event.thread].pop((site, narrow), None) for narrow in (False, True)]):
+                load = events[loaded]
+                if load.start + load.size <= event.start or event.start + event.size <= load.start:
+                    found.add(loaded)
+            if event.on_mbarrier or has_fences and (site.is_strong or owner_of(event.start) is not None):
+                latest[event.thread].clear()
+    return found
+
+
 class Oracle:
     """Runs a launch, and leaves its `Pair`s in `pairs` and the number of warp instructions in `instructions`."""
 
@@ -98,7 +122,9 @@ class Oracle:
         for event in recording.events:
             if isinstance(event, Step):
                 self._executed[event.address].update(event.executing)
-        for event in recording.events:
+        self._unverified = unverified_loads(recording.events, self._sites)
+        for position, event in enumerate(recording.events):
+            self._position = position
             if isinstance(event, Step):
                 self._on_step(event)
             else:
@@ -201,7 +227,7 @@ class Oracle:
             if site.is_volatile and load and load.site.is_volatile and not load.writes and load.start == access.start:
                 access.is_update = site.updates(load.site)
         elif site.opcode in LOADS and site.index is not None:
-            access.is_strong |= site.is_expected_value
+            access.is_strong |= bool(site.swaps) and self._position not in self._unverified
             access.is_used = thread in self._users(site)
         access.is_guarded = thread in self._guarded
         access.lacks_acquire = thread in self._lacking_acquire and self._is_from_volta

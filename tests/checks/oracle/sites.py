@@ -277,10 +277,25 @@ class Site:
         return any(site.is_decided_by(register) for site, register, _ in self._flow)
 
     @cached_property
-    def is_expected_value(self):
-        """Whether a compare-and-swap compares memory with this load's result."""
+    def swaps(self):
+        """The compare-and-swaps that compare memory with this load's result."""
         swaps = ((site, register) for site, register, _ in self._flow if site.is_atomic and site.has("CAS", "CAST"))
-        return any(site.operands[-2].removesuffix(".reuse") == str(register) for site, register in swaps)
+        return {site for site, register in swaps if site.operands[-2].removesuffix(".reuse") == str(register)}
+
+    @cached_property
+    def _reached_in_one_round(self):
+        """The instructions that this one's result reaches in its own lane, without going back in the code."""
+        reached = {self}
+        for site in sorted({site for site, _, _ in self._flow}, key=lambda site: site.index):
+            producers = (each for found in self._sites.facts.producers.of[site.index].values() for each in found)
+            earlier = {self._sites.at(each) for each in producers if 0 <= each < site.index} & reached
+            if any(each is self or each.is_arithmetic for each in earlier):
+                reached.add(site)
+        return reached
+
+    def is_for(self, swap):
+        """Whether a swap is meant to verify the value that this load has most recently given."""
+        return swap in self._reached_in_one_round
 
     def updates(self, load):
         """Whether this store's value is a sum or a product of what `load` gave, in a kernel that does not poll."""

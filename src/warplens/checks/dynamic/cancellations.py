@@ -7,12 +7,11 @@ word's undefined bits clear and set, and a bit is defined if it comes out the sa
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic.logic_shadows import LOGIC, Shadowed
-from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH
 from warplens.checks.dynamic.shadows import Shadows, raw
 from warplens.checks.dynamic.slices import registers_in
 from warplens.checks.dynamic.undefined_registers import UndefinedRegisters
@@ -58,16 +57,14 @@ class _Cancellation(NamedTuple):
 
 
 class Cancellations:
-    """Finds a kernel's cancellations. Inputs that only earlier instructions read are saved in hidden registers."""
+    """Finds a kernel's cancellations. Inputs that only earlier instructions read are saved in `spare` registers."""
 
-    def __init__(self, facts: Facts, undefined: UndefinedRegisters) -> None:
+    def __init__(self, facts: Facts, undefined: UndefinedRegisters, spare: Iterable[Register]) -> None:
         self._facts = facts
         self._undefined = undefined
         self._found: dict[int, _Cancellation] = {}
         self._saved: dict[int, list[tuple[Register, Register, Register]]] = defaultdict(list)
         self._writes = {index: write for index in facts.semantics if (write := self._followed_write(index))}
-        highest = max((r.number for m in facts.semantics.values() for r in m.writes if r.file == "R"), default=0)
-        spare = (Register("R", each).hidden(UNDEFINED_BRANCH.copy) for each in range(1, highest + 1))
         self._busy_until = dict.fromkeys(spare, -1)
         for block in facts.flow.blocks:
             if any(index in self._writes and self._writes[index].value.op in LOGIC for index in block.indices):

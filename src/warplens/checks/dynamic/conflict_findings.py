@@ -194,6 +194,9 @@ class ConflictWording:
         if cause is Cause.UNORDERED and seen.is_read_only:  # The compiler may move such a load across any barrier.
             reason = f"{reason}, and the load goes through a cache that is not coherent"
             remedy = f"{language.remedies[Cause.READ_ONLY]}, and {remedy}"
+        if cause is Cause.UNORDERED and self._has_unverified_load(at, earlier, first.earlier):
+            reason = f"{reason}, and the compare-and-swap that expects the loaded value is on another address"
+            remedy = "give the load and the swap one address; if they are meant to differ, make the load atomic"
         sides = first.thread, earlier, wording.thread_of(first.earlier), first.location
         if cause is Cause.EARLY_USE:
             if barrier := self._barrier_before_operation(seen, language):
@@ -203,6 +206,13 @@ class ConflictWording:
         message = f"{access}, which {other} {wording.verb(earlier)} with {brief(earlier)}; {reason}"
         kind = _KINDS.get(cause, "race")
         return WordedConflict(kind, message, remedy, *sides)
+
+    def _has_unverified_load(self, later: Instruction, earlier: Instruction, record: int) -> bool:
+        """Whether a load races with an atomic only because the swap that expects its value is on other bytes."""
+        is_load_later = self._memory.variant(record).mode & AccessMode.STRONG
+        load, write = (later, earlier) if is_load_later else (earlier, later)
+        is_expected = self._launch.kernel.code.index_at.get(load.address) in self._analysis.expected_values.checked
+        return is_expected and self._wording.verb(write) == "updates"
 
     def _first_occurrence(self, seen: AccessConflict) -> _Occurrence | None:
         """Return a conflict's oldest occurrence, apart from those in which a load's value is never used."""

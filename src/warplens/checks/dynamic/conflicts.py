@@ -155,6 +155,9 @@ def _after_read(access: CellAccess, write: HistoryEntry, read: HistoryEntry, lan
     mode = variant_of(checker, read.record).mode
     if mode & (AccessMode.READS | AccessMode.BLIND) != AccessMode.READS or read.sequence <= write.sequence:
         return lanes
+    is_same_site = variant_of(checker, read.record).site == variant_of(checker, access.record).site
+    if is_same_site and mode & AccessMode.STRONG and not access.mode & AccessMode.STRONG:
+        return lanes  # `expected_values` checks this load again, and its first check has observed nothing.
     if not visibility.conflict(checker, write.record, read.record, access.is_shared):
         for lane in bits(read.lanes):
             lanes = lanes and _unordered(access, read.record | lane, lanes)

@@ -21,6 +21,7 @@ from warplens.checks.dynamic import (
 )
 from warplens.checks.dynamic.logic_shadows import LOGIC
 from warplens.checks.dynamic.modes import AGENT_SHIFT, WEAK_LOAD, AccessMode
+from warplens.checks.dynamic.places import offset_and_window, ranked_place
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
 from warplens.checks.dynamic.shadows import SHADOW, Shadows, is_any, raw
@@ -61,7 +62,7 @@ from warplens.ir.types import BOOL, S32, U32, U64
 from warplens.ir.values import FALSE, TRUE, Value, clamp, high_word, low_word, number, select
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import call, rare_call
-from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
+from warplens.program.addresses import Window
 from warplens.program.arch import WARP_SIZE, Arch
 from warplens.program.instruction import Instruction
 
@@ -295,7 +296,7 @@ class WatchedInstruction:
         self._require_defined(Sink.ADDRESS, when, access.low, access.high)
         if access.space is Space.CONSTANT:
             return
-        offset, window = self._offset_and_window(access)
+        offset, window = ranked_place(access, self._arch)
         mode = self._mode(effect)
         words = max(access.size // 4, 1)
         values = _stored_words(effect)
@@ -308,12 +309,8 @@ class WatchedInstruction:
         elif isinstance(effect, Atomic):
             tests = (is_any(self._shadows.of(node)) for node in effect.operands)
             undefined = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
-        is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
-        if access.space is Space.GENERIC and self._arch.number >= 90:
-            ranked = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT
-            is_shared = window == Window.SHARED
-            offset = select(is_shared, offset & NARROW_MASK, offset)
-            window = select(is_shared, window | ranked, window)
+        _, plain = offset_and_window(access, self._arch)
+        is_global = (plain != Window.SHARED) & (plain != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
         is_undefined = is_any(functools.reduce(Value.__or__, undefined, _ZERO))
         escapes = when & is_global & is_undefined
         if escapes.known != 0:
@@ -344,22 +341,12 @@ class WatchedInstruction:
         for word, (node, shadow) in enumerate(zip(results, watched.results, strict=True)):
             self._shadows.known[node] = raw(shadow) & _bits_read(access, word)
 
-    def _offset_and_window(self, access: Access) -> tuple[Value, Value]:
-        """Return an access's offset and window, as `runtime.units.access.full_address` computes them."""
-        low = raw(access.low)
-        high = raw(access.high)
-        if access.space in (Space.SHARED, Space.LOCAL):
-            return low & NARROW_MASK, number(U32, Window[access.space.name])
-        if access.space is Space.GENERIC and not self._arch.independent_threads:
-            return select(high == 0, low & NARROW_MASK, low), select(high == 0, low >> NARROW_WINDOW_BITS, high)
-        return low & -access.size if access.partial else low, high
-
     def _mode(self, effect: Accessing) -> int:
         """Return an access's `AccessMode`, with its agent in the bits above."""
         access = effect.access
         is_atomic = isinstance(effect, Atomic)
         replaces = isinstance(effect, Store) or isinstance(effect, Atomic) and effect.update in effect.formals[1:]
-        is_strong = access.volatile or is_atomic or self._index in self._analysis.expected_value_loads
+        is_strong = access.volatile or is_atomic or self._index in self._analysis.expected_values.loads
         is_strong = not replaces if access.synchronizes else is_strong
         is_own_load = isinstance(effect, Load) and not (access.synchronizes or self._agent)
         is_in_copy = self._agent == Agent.BULK and not any(isinstance(e, Call) for e in self._original.effects)

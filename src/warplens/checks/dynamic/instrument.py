@@ -119,6 +119,7 @@ class CheckerInstrument(Instrument):
                 *self._on_entry(flow, pc),
                 *bounds_checks.get(index, ()),
                 *self.analysis.loads_in_flight.effects(index),
+                *self.analysis.expected_values.effects(index, meaning, flow.code),
             ]
             if pc in waits:
                 first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))

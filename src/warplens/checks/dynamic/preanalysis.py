@@ -10,6 +10,7 @@ from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import merging, select_regions
 from warplens.checks.dynamic.cancellations import Cancellations
+from warplens.checks.dynamic.expected_values import ExpectedValues
 from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
@@ -23,12 +24,10 @@ from warplens.ir.effects import (
     AfterCopies,
     AfterMatrices,
     AfterTensorStores,
-    Atomic,
     Call,
     Commit,
     Control,
     Fence,
-    Load,
     Space,
 )
 from warplens.ir.routines import Routine
@@ -120,7 +119,8 @@ class PreAnalysis:
 
     @functools.cached_property
     def cancellations(self) -> Cancellations:
-        return Cancellations(self._facts, self.undefined_registers)
+        spare = [each for each in self._spare_registers if each not in self.expected_values.registers]
+        return Cancellations(self._facts, self.undefined_registers, spare)
 
     @functools.cached_property
     def matrix_registers(self) -> set[Register]:
@@ -129,18 +129,19 @@ class PreAnalysis:
         return {r for meaning in meanings for r in (*meaning.reads, *meaning.writes) if r.file == "R"}
 
     @functools.cached_property
-    def expected_value_loads(self) -> set[int]:
-        """The loads that only supply the expected value of a compare-and-swap.
+    def expected_values(self) -> ExpectedValues:
+        return ExpectedValues(self._facts, self.value_flow, self._spare_registers, self.has_fences)
 
-        Any value will do, so they count as strong.
-        """
-        swaps = ((i, e.operands[:1]) for i, e in self._accesses if isinstance(e, Atomic) and len(e.operands) == 2)
-        sources = self.value_flow.sources(swaps)
-        return sources & {index for index, effect in self._accesses if isinstance(effect, Load)}
+    @functools.cached_property
+    def _spare_registers(self) -> list[Register]:
+        """The hidden registers that have no fixed use."""
+        written = (r.number for meaning in self._facts.semantics.values() for r in meaning.writes if r.file == "R")
+        copy = select_regions.UNDEFINED_BRANCH.copy
+        return [Register("R", number).hidden(copy) for number in range(1, max(written, default=0) + 1)]
 
     @functools.cached_property
     def load_groups(self) -> list[merging.LoadGroup]:
-        excluded = {*self.expected_value_loads, *self.loads_in_flight.slots}
+        excluded = {*self.expected_values.loads, *self.loads_in_flight.slots}
         return list(merging.find_groups(self._facts, excluded)) if self._may_merge else []
 
     @functools.cached_property
