@@ -166,3 +166,12 @@ def test_a_race_names_the_swap_that_does_not_verify_its_load():
         kernel = module("litmus.cu", "sm_90")[f"expected_value_written_{name}_bad"]
         [finding] = kernel.check(2, 64, [np.zeros(128, np.uint32) for _ in range(3)])
         assert "the compare-and-swap that expects the loaded value is on another address" in finding.message
+
+
+@pytest.mark.parametrize("name", ["written_earlier", "in_shared_memory", "of_half_a_word"])
+def test_optimized_code_keeps_the_address_of_an_expected_value(name, monkeypatch):
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    litmus = warplens.load(DATA / "litmus.cu", "sm_90")
+    for which, kinds in (("good", []), ("bad", ["race"])):
+        found = litmus[f"expected_value_{name}_{which}"].check(2, 64, [np.zeros(128, np.uint32) for _ in range(3)])
+        assert [finding.kind for finding in found] == kinds

@@ -9,6 +9,8 @@ ZERO = -1
 
 FILE_SIZES = {"R": 255, "UR": 255, "P": 7, "UP": 7, "B": 16, "CC": 5, "RPC": 2}
 HIDDEN_COPIES = 4
+SCRATCH = 3
+"""The hidden copy that instruments use freely. It has nothing to do with the register whose number it has."""
 _COPY_DISTANCE = 1024
 PREDICATE_FILES = frozenset({"P", "UP", "CC"})
 

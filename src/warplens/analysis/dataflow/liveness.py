@@ -13,7 +13,7 @@ from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, Branch, Semantics, Write, inputs
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.ops import LaneScope
-from warplens.program.operands import FILE_SIZES, Register
+from warplens.program.operands import FILE_SIZES, SCRATCH, Register
 
 REGISTERS = [Register(file, number) for file, size in FILE_SIZES.items() for number in range(size)]
 BIT = {register: 1 << position for position, register in enumerate(REGISTERS)}
@@ -36,6 +36,11 @@ def members(registers: int) -> tuple[Register, ...]:
         found.append(REGISTERS[lowest.bit_length() - 1])
         registers ^= lowest
     return tuple(found)
+
+
+def is_live(register: Register, live: int) -> bool:
+    """Whether a register is in a bit set of live ones. A hidden copy lives as long as its register, unless scratch."""
+    return register.copy == SCRATCH or bool(BIT[register.visible] & live)
 
 
 def overwritten(meaning: Semantics) -> int:

@@ -33,7 +33,7 @@ from warplens.ir.effects import (
 from warplens.ir.routines import Routine
 from warplens.isa import Trait
 from warplens.program.module import KernelInfo
-from warplens.program.operands import Register
+from warplens.program.operands import SCRATCH, Register
 from warplens.runtime.state import NAMED_BARRIERS
 
 
@@ -134,10 +134,9 @@ class PreAnalysis:
 
     @functools.cached_property
     def _spare_registers(self) -> list[Register]:
-        """The hidden registers that have no fixed use."""
+        """The scratch registers other than the first, which is `UNDEFINED_BRANCH`."""
         written = (r.number for meaning in self._facts.semantics.values() for r in meaning.writes if r.file == "R")
-        copy = select_regions.UNDEFINED_BRANCH.copy
-        return [Register("R", number).hidden(copy) for number in range(1, max(written, default=0) + 1)]
+        return [Register("R", number).hidden(SCRATCH) for number in range(1, max(written, default=0) + 1)]
 
     @functools.cached_property
     def load_groups(self) -> list[merging.LoadGroup]:

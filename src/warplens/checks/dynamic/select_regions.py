@@ -14,9 +14,9 @@ from warplens.analysis.cfg.flow import may_go_on, transfers
 from warplens.analysis.facts import Facts
 from warplens.ir.effects import Action, Branch, Control, Effect, Write
 from warplens.isa import Trait
-from warplens.program.operands import Register
+from warplens.program.operands import SCRATCH, Register
 
-UNDEFINED_BRANCH = Register("R", 0).hidden(3)
+UNDEFINED_BRANCH = Register("R", 0).hidden(SCRATCH)
 """A hidden register that is all ones in the lanes for which a branch of the current region had an undefined condition.
 """
 _RECONVERGING = (Action.CONVERGE, Action.LEAVE_BARRIER)

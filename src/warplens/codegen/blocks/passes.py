@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.dataflow.liveness import is_live
 from warplens.codegen.blocks.fusion import FusedBlock, FusedInstruction, MemoryEffect
 from warplens.ir import ops
 from warplens.ir.effects import Atomic, Call, Load, rewritten
@@ -76,7 +76,7 @@ def prune(block: FusedBlock, live: int, is_whole: bool) -> Pruned:
     def is_kept(register: Register) -> bool:
         # Liveness follows only the active lanes, but parked lanes share the uniform registers with them.
         is_shared = register.is_uniform and (register.copy or register.file == "B" or not is_whole)
-        return bool(is_shared or BIT[register.visible] & live)
+        return bool(is_shared) or is_live(register, live)
 
     registers = {register: node for register, node in block.registers.items() if is_kept(register)}
     needed = set(walk([*registers.values(), *block.inputs]))

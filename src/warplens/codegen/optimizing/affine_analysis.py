@@ -23,6 +23,7 @@ from warplens.codegen.optimizing.speculation import (
 )
 from warplens.codegen.optimizing.thread_constants import ThreadConstants, find_thread_constants
 from warplens.ir.effects import Action, Call, Control, Semantics
+from warplens.program.operands import SCRATCH
 
 
 class AffineAnalysis(NamedTuple):
@@ -60,7 +61,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
         if target in opaque:
             return {}
         kept = live[target] & ~divergent_writes.at(target)
-        return {register: pattern for register, pattern in after.items() if BIT[register.visible] & kept}
+        return {r: pattern for r, pattern in after.items() if r.copy != SCRATCH and BIT[r.visible] & kept}
 
     def propagate(start: int, at_start: StridePatterns) -> Iterator[tuple[int, StridePatterns]]:
         speculated = blocks[start] = find_affine_values(fused[start], geometry, at_start, constants[start])

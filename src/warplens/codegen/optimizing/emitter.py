@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import BasicBlock, transfers
-from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.dataflow.liveness import is_live
 from warplens.codegen.blocks.passes import prune
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.optimizing import body, nan_bits, pattern_tables
@@ -189,7 +189,7 @@ class OptimizingEmitter(Emitter):
         for register, pattern in self._after.items():
             value = pattern.of(register)
             if register not in expected:
-                if BIT[register.visible] & live:
+                if is_live(register, live):
                     values.store(value, WARP, register_offset(register))
             elif expected[register].rows != pattern.rows and (old := as_affine(value)):
                 bases = old.in_rows(expected[register].rows).bases
@@ -228,7 +228,7 @@ class OptimizingEmitter(Emitter):
 
     def _materialize_live(self) -> None:
         """Materialize the registers that are live at the end of the current basic block."""
-        self._materialize({r: pattern for r, pattern in self._after.items() if BIT[r.visible] & self._live_after})
+        self._materialize({r: pattern for r, pattern in self._after.items() if is_live(r, self._live_after)})
 
     def _leave_token(self, pc: int | str, lanes: str) -> None:
         """Record that `lanes`, if any, will resume at `pc` with the stride patterns that are expected there."""

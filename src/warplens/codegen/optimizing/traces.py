@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow, has_action, transfers
-from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.dataflow.liveness import is_live
 from warplens.codegen.blocks.fusion import FusedBlock, fuse
 from warplens.codegen.blocks.passes import Pruned, prune, rewrite
 from warplens.codegen.exits import IDLE_IF_CONVERGED
@@ -91,7 +91,7 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
     live = 0 if is_exit else analysis.live[end]
     expected = {} if is_exit else analysis.patterns[end]
     for register, pattern in before.items():
-        if BIT[register.visible] & live and (register not in expected or expected[register].rows != pattern.rows):
+        if is_live(register, live) and (register not in expected or expected[register].rows != pattern.rows):
             fused.registers.setdefault(register, pattern.of(register))
     fused = nan_bits.loosened(fused, analysis.exposure.at_ends[blocks[-1].start])
     pruned = prune(replace(fused, registers={}) if is_exit else fused, live, is_whole=True)
