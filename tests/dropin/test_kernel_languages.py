@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 import pytest
-from support import RECORDED, TOOLKIT, listing, need_module
+from support import RECORDED, TOOLKIT, listing, need_host_compiler, need_module
 
 from warplens import isa
 from warplens.isa.registry import Refusal
@@ -83,6 +83,7 @@ def test_bindings_that_were_imported_before_install_are_bound():
 
 
 def test_the_cute_runtime_is_replaced_by_its_static_twin(execute, tmp_path):
+    need_host_compiler()
     source = "int cudaGetDeviceCount(int *); int _cudaGetDeviceCount(int *n) { return cudaGetDeviceCount(n); }"
     (tmp_path / "twin.c").write_text(source)
     archive = "libcuda_dialect_runtime_static.a"

@@ -17,6 +17,9 @@ from harness import ROOT
 from tools import argument_parser
 from tools.benchmark._common import seconds
 from warplens.assembler.image import EditableCubin
+from warplens.encoding import decoder
+from warplens.encoding.table import table_of
+from warplens.program.arch import Arch
 from warplens.readers.binary.elf import Elf
 from warplens.readers.toolchain import tools
 
@@ -28,10 +31,19 @@ Cubin(pathlib.Path(sys.argv[1]).read_bytes()).listing("saxpy")
 print(time.perf_counter() - start)"""
 
 
+def is_in_tables(code):
+    try:
+        list(decoder.disassemble(code, table_of(Arch.parse("sm_90a"))))
+    except decoder.Undecoded:
+        return False
+    return True
+
+
 def main():
     argument_parser(__doc__).parse_args()
     files = [Elf(path.read_bytes()) for path in sorted((ROOT / "tests/recorded").glob("*/cubin/sm_90a/*.cubin"))]
     pieces = [file.contents(each) for file in files for each in file.sections if each.name.startswith(".text.")]
+    pieces = list(filter(is_in_tables, pieces))
     random.Random(0).shuffle(pieces)
     original = warplens.load(ROOT / "examples/saxpy.cu")["saxpy"].internal.info
     for count in (1000, 200_000):
