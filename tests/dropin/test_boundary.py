@@ -37,6 +37,20 @@ def test_each_way_of_interrupting_against_each_class_of_call(execute, library, o
     assert done.returncode == 0 and "Exception ignored" not in done.stderr
 
 
+def test_collection_is_suspended_before_a_streams_thread_gets_its_job(execute, library):
+    """A finalizer that ran on that thread first would wait for the very job that it holds up."""
+    script = f"""import ctypes, gc
+from warplens.launch import threads
+start, thresholds = threads.try_to_start, set()
+def noting(job):
+    thresholds.update([gc.get_threshold()[0]] if job.__qualname__ == "Queue._serve" else [])
+    return start(job)
+threads.try_to_start = noting
+ctypes.CDLL({str(library)!r}).run_all()
+print(thresholds)"""
+    assert execute("--check", sys.executable, "-c", script).stdout == "{0}\n"
+
+
 @MODES
 def test_a_kernel_can_first_run_while_python_shuts_down(execute, library, options):
     script = f"""import ctypes, functools, sys

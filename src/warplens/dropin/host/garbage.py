@@ -21,25 +21,26 @@ _FULL_COLLECTION_SHARE = 0.02
 _SECONDS_PER_OBJECT = 1e-7
 
 _suspensions: dict[int, int] = {}
-"""By thread, how many times collection has been suspended and not yet resumed."""
+"""By thread or other holder, how many times collection has been suspended and not yet resumed."""
 _threshold = 0
 """The program's threshold for the youngest generation, while zero takes its place."""
 _collector = threading.Lock()
 """The collecting thread holds this for as long as it runs."""
 
 
-def suspend() -> None:
-    thread = threading.get_ident()
-    _suspensions[thread] = _suspensions.get(thread, 0) + 1
+def suspend(holder: int = 0) -> None:
+    """Suspend collection for this thread, or for the object whose `id` is `holder`."""
+    holder = holder or threading.get_ident()
+    _suspensions[holder] = _suspensions.get(holder, 0) + 1
     _update_threshold()
 
 
-def resume() -> None:
-    thread = threading.get_ident()
-    if (count := _suspensions[thread]) > 1:
-        _suspensions[thread] = count - 1
+def resume(holder: int = 0) -> None:
+    holder = holder or threading.get_ident()
+    if (count := _suspensions[holder]) > 1:
+        _suspensions[holder] = count - 1
     else:
-        del _suspensions[thread]
+        del _suspensions[holder]
         _update_threshold()
 
 

@@ -372,6 +372,8 @@ class Queue:
             work.busy.add(self)
             repeats.forget()
             self._log_activity(+1)
+            # A finalizer that ran on the queue's thread before `_serve` does could wait for this very command.
+            garbage.suspend(id(self))
             garbage.collect_in_background()
             if not threads.try_to_start(self._serve):
                 with work.timeline.unlocked():
@@ -410,6 +412,7 @@ class Queue:
         work = self.work
         timeline = work.timeline
         garbage.suspend()
+        garbage.resume(id(self))
         has_more = True
         while has_more:
             with timeline.lock:
