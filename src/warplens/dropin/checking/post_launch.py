@@ -40,6 +40,10 @@ def _unwritten_sources(effects: "list[GridEffects]", allocations: Mapping[int, T
     return undefined.unwritten_sources(allocations[window] for window in read if window in allocations)
 
 
+def _reads_unwritten_allocation(finding: Finding) -> bool:
+    return finding.kind == "uninitialized" and "of allocation" in finding.message
+
+
 def called_from(stack: HostStack, found: list[Finding]) -> list[Finding]:
     """Give a launch's findings the lines of the host's stack."""
     return [replace(finding, host_calls=stack.source_lines()) for finding in found]
@@ -61,9 +65,10 @@ def report_findings(
         session.blind_spot(_NOT_ON_HOST)
         stores = []
     reported = []
-    for finding in (*called_from(stack, stores), *found):
-        has_sources = finding.kind == "uninitialized" and "of allocation" in finding.message
-        sources = _unwritten_sources(effects, allocations) if has_sources else {}
+    candidates = [*called_from(stack, stores), *found]
+    unwritten = _unwritten_sources(effects, allocations) if any(map(_reads_unwritten_allocation, candidates)) else {}
+    for finding in candidates:
+        sources = unwritten if _reads_unwritten_allocation(finding) else {}
         use = undefined.Use(sources, stack, finding.source)
         if not use.is_reported and report_finding(kernel, finding, stack, undefined.source_stacks(sources)):
             use.mark_reported()
@@ -111,6 +116,7 @@ def record_accesses(
 
     `allocations` maps each window to the allocation that it had while the launch ran.
     """
+    name = shortened(kernel.name)
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
     carried = {writer for each in used if each and each.undefined for writer in each.undefined.structure_writers}
@@ -120,7 +126,7 @@ def record_accesses(
             if not (allocation := allocations.get(window)) or not allocation.undefined:
                 continue
             if footprint.has(ANY_WRITE):
-                allocation.undefined.last_writer = shortened(kernel.name)
+                allocation.undefined.last_writer = name
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
                 if padding.may_store_structures(kernel.info):
                     allocation.undefined.structure_writers.add(kernel.info)
@@ -132,7 +138,7 @@ def record_accesses(
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
     accesses = accesses_of(effects, allocations)
-    return check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
+    return check_context.record(f"`{name}`", accesses, any(grid.has_fences for grid in effects))
 
 
 def kernel_phases(grid: "GridEffects", allocations: Mapping[int, TrackedAllocation]) -> KernelPhases:

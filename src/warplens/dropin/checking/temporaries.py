@@ -98,13 +98,15 @@ class Command(NamedTuple):
 
 
 class _Fate(IntEnum):
-    """What the last command to read a value did with it."""
+    """What has happened to a NaN or an infinity in memory, judging by the last command that read it."""
 
     UNREAD = 0
     TESTED = 1
-    """Its results were ordinary, but too few to stand in for its input, as those of `isnan` and `argmax` are."""
+    """The command only tested the value, as `isnan` and `argmax` do: its results are ordinary, and smaller than its
+    input."""
     CONSUMED = 2
-    """It passed the value on, masked it, or was given its array and did not load it, as `where` does."""
+    """The command wrote the value to a result, or wrote an ordinary float in its place. The value also counts as
+    consumed if a kernel had a pointer to its array but did not load it, as with the unselected operand of `where`."""
 
 
 @dataclass
