@@ -86,8 +86,10 @@ def test_floats_need_the_check(execute):
     assert done.returncode == 2 and "need --check" in done.stderr
 
 
-def test_a_triton_test_fails_with_the_line_and_the_way_to_the_debugger(tmp_path):
+def test_a_triton_test_fails_with_the_line_and_the_way_to_the_debugger(tmp_path, monkeypatch):
     need_module("triton")
+    # An entry that another checkout left in Triton's cache would name that checkout's source file.
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     options = ["-p", "no:cacheprovider", "--warplens", "--warplens-floats", f"--warplens-save-failures={tmp_path}"]
     line = [sys.executable, "-m", "pytest", *options, DATA / "programs/triton_floats.py"]
     text = " ".join(subprocess.run(line, capture_output=True, text=True).stdout.split())
