@@ -106,7 +106,7 @@ def test_partly_written():
 
 def test_a_failure_is_traced_to_the_users_own_code(tmp_path):
     (tmp_path / "test_followed.py").write_text(FOLLOWED)
-    done = python("-m", "pytest", "--warplens", "--show-capture=no", cwd=tmp_path)
+    done = python("-m", "pytest", "--warplens", "--show-capture=no", "-rN", cwd=tmp_path)
     traceback, chain, partial = re.split(r"\n_+ test_\S+ _+\n", done.stdout)[1:]
     assert "warplens found" not in traceback and "error" not in done.stdout.splitlines()[-1]
     assert re.search(r"it may start with unwritten bytes of .*\n.*test_followed.py:18", chain), chain
