@@ -62,7 +62,7 @@ class Watcher:
         self._launches = 0
         self._blind_spots: list[str] = []
         self._results: list[dict[str, Any]] = []
-        """The entries that the profile and the result files are made from."""
+        """The entries that the profile and the result files are made from, and those of the rules that were used."""
         self._activity: list[dict[str, Any]] = []
         """The entries that say when the streams of other processes were busy."""
         self._unassigned: list[str] = []
@@ -91,6 +91,7 @@ class Watcher:
         entries = self._log.new_entries()
         if any(self._files) or self._settings.time:
             self._results += filter(results.needs, entries)
+        self._results += (each for each in entries if "used_rule" in each)
         self._launches += sum("watched" in each for each in entries)
         self._blind_spots += (each["blind_spot"] for each in entries if "blind_spot" in each)
         self._activity += (each for each in entries if each.get("process", self._process) != self._process)
@@ -215,6 +216,9 @@ class Watcher:
                 self._settings.log.symlink_to(self._outer_log)
         else:
             config = session.config
+            unused = summary.unused_rules(self._results, self._settings)
+            self._results += unused
+            self._blind_spots += (each["blind_spot"] for each in unused)
             self._files.save(self._settings, self._results, int(self._exit_status), config.inipath or config.rootpath)
             if self._coverage:
                 self._covered = self._coverage.save(self._settings)

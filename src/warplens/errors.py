@@ -1,7 +1,22 @@
 """The errors that warplens raises."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+FaultKind = Literal[
+    "assert",
+    "bad-branch",
+    "bad-descriptor",
+    "bad-free",
+    "budget",
+    "deadlock",
+    "misaligned",
+    "out-of-bounds",
+    "stack-overflow",
+    "tensor-memory",
+    "trap",
+]
+"""The causes that stop a launch. Each is also a kind of finding."""
 
 
 class Error(Exception):

@@ -242,21 +242,22 @@ class Kernel:
         With `floats`, it also finds where the NaNs and infinities that the launch stores are born.
         """
         from warplens.api.results import Findings
-        from warplens.checks import suppression
+        from warplens.checks.suppression import Suppressions
 
         kernel = self.internal
         request = request_for(grid, block, args, more, options)
-        rules = suppression.parse(suppress)
+        rules = Suppressions(suppress)
         count = whole_number("schedules", schedules, 0, 1 << 20)
         if grid is None and block is None:
             if stale or count or floats:
                 raise InputError("stale values, floats and schedules need a launch")
-            return Findings(suppression.remaining(kernel.static_findings, rules, kernel.sources.text), kernel)
+            remaining = rules.remaining(kernel.static_findings, kernel.sources.text)
+            return Findings(remaining, kernel, rules.notes())
         from warplens.checks.dynamic.sweep import Sweep
 
         sweep = Sweep.before(self.name, kernel.launch(request)) if count else None
         findings, instructions, _ = kernel.watch(request, stale, floats=floats)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
-        remaining = suppression.remaining(findings, rules, kernel.sources.text)
-        return Findings(remaining, kernel, kernel.checker.blind_spots(kernel.info))
+        remaining = rules.remaining(findings, kernel.sources.text)
+        return Findings(remaining, kernel, [*kernel.checker.blind_spots(kernel.info), *rules.notes()])

@@ -172,7 +172,7 @@ class LoadedKernel:
         self, launch: Launch, recorder: "Observer", *others: "Observer", floats: bool = False
     ) -> "WatchedRun[Finding]":
         """Prepare a run under the checker and a recorder of steps, so that its findings can be located in the trace."""
-        from warplens.checks import suppression
+        from warplens.checks.suppression import Suppressions
         from warplens.checks.dynamic.report_steps import ReportSteps
         from warplens.tracing.cursor import WatchedRun
 
@@ -181,7 +181,7 @@ class LoadedKernel:
         run = self.watched_run(launch, checker, recorder, ReportSteps(recorder.selection), *others)
 
         def findings(fault: KernelFault | None) -> list[Finding]:
-            return suppression.remaining(checker.findings_after(run, fault), [], self.sources.text)
+            return Suppressions().remaining(checker.findings_after(run, fault), self.sources.text)
 
         return WatchedRun(run, findings)
 

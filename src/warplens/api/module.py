@@ -151,13 +151,13 @@ class Module:
 
     def check(self, executor: "Executor | None" = None, suppress: Iterable[str] = ()) -> list[Finding]:
         """The static findings of every kernel. An executor spreads the work over processes or machines."""
-        from warplens.checks import suppression
         from warplens.checks.static import library
+        from warplens.checks.suppression import Suppressions
 
-        rules = suppression.parse(suppress)
+        rules = Suppressions(suppress)
         results = library.check([(k.internal.info, k.name) for k in self.values()], executor)
         found = (finding for result in results for finding in result.findings)
-        return suppression.remaining(found, rules, Sources(self.internal.info.sources).text)
+        return rules.remaining(found, Sources(self.internal.info.sources).text)
 
     def variable(self, name: str, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """A `__device__` or `__constant__` variable, as an array that reads and writes it."""

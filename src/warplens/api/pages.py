@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from warplens.api.loaded import LoadedKernel
 from warplens.api.trace import RecordedSteps, record
-from warplens.checks import suppression
 from warplens.checks.finding import Finding
+from warplens.checks.suppression import Suppressions
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
@@ -101,4 +101,4 @@ def explainer_for(kernel: LoadedKernel, launch: Launch) -> Explainer:
 
 
 def _unsuppressed(kernel: LoadedKernel, findings: list[Finding]) -> list[Finding]:
-    return suppression.remaining(findings, [], kernel.sources.text)
+    return Suppressions().remaining(findings, kernel.sources.text)

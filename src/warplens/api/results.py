@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Findings(notebook.ShownAsLines, list[Finding]):
-    """A list of one kernel's findings. `notes` describe the faults that the check could not have found."""
+    """A list of one kernel's findings. `notes` say what the check could not have found, and name unused rules."""
 
     def __init__(self, found: Iterable[Finding], kernel: "LoadedKernel", notes: Sequence[str] = ()) -> None:
         super().__init__(found)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import click
 
-from warplens.checks import suppression
 from warplens.checks.finding import Finding, debug_flags
 from warplens.checks.static import library
+from warplens.checks.suppression import Suppressions
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.messages import FINDINGS
 from warplens.cli.options import Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
@@ -91,7 +91,7 @@ def check(
     Without a launch, look for missing waits, short stalls and lost carries. With one, also watch it for races, bad
     accesses, uninitialized values and misused barriers and collectives.
     """
-    rules = suppression.parse(suppress)
+    rules = Suppressions(suppress)
     watched = launch.given or stale or floats or schedules or save
     if watched:
         source.warm_cache(check=True)
@@ -114,7 +114,7 @@ def check(
         else:
             results = library.check([(kernel.internal.info, kernel.name) for kernel in kernels], executor)
         for kernel, result in zip(kernels, results, strict=True):
-            found = suppression.remaining(result.findings, rules, kernel.internal.sources.text)
+            found = rules.remaining(result.findings, kernel.internal.sources.text)
             everything += found
             count_one()
             if len(kernels) == 1 or not result.coverage.is_complete:
@@ -124,6 +124,7 @@ def check(
             if not as_json:
                 for finding in found:
                     show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
+    notes += rules.notes()
     if log:
         with replacing(log, source.file) as file:
             file.write(

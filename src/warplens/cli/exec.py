@@ -153,7 +153,7 @@ def execute(
     if time:
         for number, line in enumerate(summary.profile(entries, settings)):
             click.secho(line, bold=not number, err=True)
-    entries += _show_leaks(entries)
+    entries += _show_leaks(entries) + summary.unused_rules(entries, settings)
     conclusion = summary.conclude(entries, status, check)
     for message in conclusion.messages:
         (warn if message.is_warning else note)(message.text)

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from warplens.checks import suppression
+from warplens.checks.suppression import Suppressions
 from warplens.dropin import abi, gpu_choice, pytorch, smi
 from warplens.dropin.loading import forwarder
 from warplens.dropin.session import Autotuning, Settings
@@ -65,7 +65,7 @@ def with_usual_autotuning(settings: Settings) -> Settings:
 
 def _validate(settings: Settings) -> None:
     Arch.parse(settings.arch)
-    suppression.parse(settings.suppress)
+    Suppressions(settings.suppress)
     if settings.stats and (settings.check or settings.time):
         raise InputError("--stats combines with neither --check nor --time")
     if settings.time:

@@ -119,7 +119,7 @@ class _InstalledSession:
             descendants.wait_for_gpu_users(self._settings)
             entries = self._log.new_entries()
             self._show_times(entries, sys.stderr)
-            status = self._conclude(entries)
+            status = self._conclude(entries + summary.unused_rules(entries, self._settings))
         self._log.close()
         shutil.rmtree(self._settings.folder, ignore_errors=True)
         if status:

@@ -1,9 +1,10 @@
 """The verdict on a session, from the entries of its log."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from warplens.checks.suppression import unused_notes
 from warplens.dropin.clock import profile as clock_profile
 from warplens.dropin.gpu_choice import timed_model
 from warplens.dropin.pytorch import WITHOUT_CUDA
@@ -52,6 +53,12 @@ def conclude(entries: Sequence[dict[str, Any]], status: int, check: bool) -> Con
     if missed and not (found and watched):
         return Conclusion(messages, NOT_RUN)
     return Conclusion(messages, FINDINGS if found else status)
+
+
+def unused_rules(entries: Iterable[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:
+    """Return the entry of a note that names the `--suppress` rules which no process has used, if there are any."""
+    used = {entry["used_rule"] for entry in entries if "used_rule" in entry}
+    return [{"blind_spot": text} for text in unused_notes(settings.suppress, used)] if settings.check else []
 
 
 def profile(entries: Sequence[dict[str, Any]], settings: Settings) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from warplens.errors import KernelFault
+from warplens.errors import FaultKind, KernelFault
 from warplens.ir.effects import Space, Token
 from warplens.launch import faults
 from warplens.launch.completion import CALL_ARGUMENTS, RETURN_ADDRESS
@@ -45,7 +45,7 @@ class Caller:
         for half, register in enumerate(CALL_ARGUMENTS[:2]):
             register_words(self.warp, register)[self.lane] = result >> 32 * half & 0xFFFFFFFF
 
-    def fault(self, kind: str, cause: str) -> KernelFault:
+    def fault(self, kind: FaultKind, cause: str) -> KernelFault:
         return faults.fault(self.launch, self.warp, self.pc, self.lane, kind, cause)
 
     def host(self, address: int, size: int = 1, use: Use = Use.LOAD) -> int:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from warplens.errors import Error, InputError, KernelFault, UnsupportedError
+from warplens.errors import Error, FaultKind, InputError, KernelFault, UnsupportedError
 from warplens.ir.effects import Space, Token
 from warplens.ir.types import signed
 from warplens.isa import Refusal
@@ -37,7 +37,7 @@ def first_lane(lanes: int) -> int:
     return max((lanes & -lanes).bit_length() - 1, 0)
 
 
-def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str) -> KernelFault:
+def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: FaultKind, cause: str) -> KernelFault:
     """Make the error for a fault of one thread at one instruction."""
     instruction = launch.executable.instructions[pc]
     block = launch.block_coordinates(warp.block.index)
@@ -48,7 +48,7 @@ def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str)
 
 
 class _Cause(NamedTuple):
-    kind: str
+    kind: FaultKind
     text: str
 
 
@@ -298,7 +298,7 @@ def deadlock(launch: Launch, block: Block) -> KernelFault:
     return fault(launch, warps[0], *waits[0][:2], "deadlock", f"no thread of the block can go on: {description}")
 
 
-def in_running_warp(launch: Launch, block: Block, kind: str, cause: str) -> KernelFault:
+def in_running_warp(launch: Launch, block: Block, kind: FaultKind, cause: str) -> KernelFault:
     """Make the error for a fault that no single instruction causes. It is placed where one of the block's warps is."""
     warp = Warp.at(block.warps[first_lane(block.runnable or block.alive)])
     return fault(launch, warp, warp.pc, first_lane(warp.active), kind, cause)

@@ -77,7 +77,7 @@ def _digest(text: str) -> str:
 def log(findings: Sequence[Finding], input: Path, sources: Sources) -> dict[str, Any]:
     """Return the SARIF log for the findings in the file `input`."""
     kinds = sorted({finding.kind for finding in findings})
-    rules = [{"id": kind, "shortDescription": {"text": KINDS.get(kind, "A fault stops the kernel")}} for kind in kinds]
+    rules = [{"id": kind, "shortDescription": {"text": KINDS[kind]}} for kind in kinds]
     tool = {"driver": {"name": "warplens", "version": version("warplens"), "rules": rules}}
     written = _Log(input, sources)
     results = [written.result(finding) for finding in findings]

@@ -1,10 +1,11 @@
 """Word the findings about a program's calls, and pass every unsuppressed finding on to the session."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Mapping
 
-from warplens.checks import suppression
 from warplens.checks.finding import Finding
+from warplens.checks.suppression import HIDDEN_FAULT, Suppressions
 from warplens.dropin import session
 from warplens.dropin.abi import DESCRIPTIONS
 from warplens.dropin.checking.stacks import HostStack
@@ -18,8 +19,19 @@ from warplens.views.terminal import wrapped
 
 def is_suppressed(finding: Finding, sources: Sources | None = None) -> bool:
     """Whether a `--suppress` rule or a comment in the source covers the finding."""
-    rules = suppression.parse(settings().suppress)
-    return not suppression.remaining([finding], rules, (sources or Sources({})).text)
+    rules = Suppressions(settings().suppress)
+    remaining = rules.remaining([finding], (sources or Sources({})).text)
+    for pattern in rules.used:
+        _log_use(pattern)
+    if rules.has_hidden_fault:
+        session.blind_spot(HIDDEN_FAULT)
+    return not remaining
+
+
+@functools.cache
+def _log_use(pattern: str) -> None:
+    """Log that a rule was used. Only the summary can tell which rules no process has used."""
+    session.report(used_rule=pattern)
 
 
 def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = None) -> bool:
