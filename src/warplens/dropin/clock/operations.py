@@ -87,5 +87,7 @@ class Operation:
     is_abandoned: Callable[[], bool] = field(default=bool)
     """Whether a fault keeps the command from running, so that it will never get a cost."""
     on_placed: Callable[["Operation"], None] | None = None
+    is_flush: bool = False
+    """Whether a benchmark's loop has submitted it, only to flush L2."""
     start: float = 0
     end: float | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from warplens.dropin.clock import flushes
 from warplens.dropin.clock.operations import FREE, Activity, Cost, Kind, Operation, Submission
 from warplens.dropin.clock.simulated import SimulatedClock
 
@@ -24,6 +25,7 @@ class TimeCursor:
         """Append an operation. If its `cost` is not known yet, the command sets it once it has run."""
         place = self.device, self.stream, self.after
         operation = Operation(*place, cost, activity, self.submission, self.is_abandoned, self.on_placed)
+        operation.is_flush = flushes.submitter.is_flushing
         self.after = (operation,)
         self.clock.add(operation)
         return operation

@@ -39,35 +39,40 @@ def timeline(entries: Entries) -> list[dict[str, Any]]:
 
 
 def totals(entries: Entries) -> list[dict[str, Any]]:
-    """Sum the operations that have the same name. The longest come first."""
+    """Sum the operations that have the same name, with a benchmark's flushes of L2 apart. The longest come first."""
     groups = defaultdict(list)
     for operation in timeline(entries):
-        groups[operation["kind"], operation["name"]].append(operation)
+        groups[operation["kind"], operation["name"], operation["is_flush"]].append(operation)
     rows = (
         {
             "kind": kind,
             "name": name,
+            "is_flush": is_flush,
             "count": len(operations),
             "predictions": sum(each["is_new_prediction"] for each in operations),
             "microseconds": round(sum(each["microseconds"] for each in operations), 4),
             "limiter": max(operations, key=lambda each: each["microseconds"])["limiter"],
             "unmeasured": list(dict.fromkeys(reason for each in operations for reason in each["unmeasured"])),
         }
-        for (kind, name), operations in groups.items()
+        for (kind, name, is_flush), operations in groups.items()
     )
     return sorted(rows, key=lambda row: -row["microseconds"])
 
 
 def lines(entries: Entries, gpu: str) -> Iterator[str]:
     """Yield the table of totals, with its title first. There is no line if nothing was timed."""
-    rows = totals(entries)
+    everything = totals(entries)
+    rows = [row for row in everything if not row["is_flush"]]
     whole = sum(row["microseconds"] for row in rows)
-    if rows:
+    if everything:
         yield f"{'share':>6}{'predicted µs':>14}{'count':>10}  {'limited by':14}on the {gpus.named(gpu).title}"
     for row in rows:
         figures = f"{row['microseconds'] / whole:6.1%}{row['microseconds']:14,.1f}{row['count']:10,}"
         caveat = f" (not validated for {', '.join(row['unmeasured'])})" if row["unmeasured"] else ""
         yield f"{figures}  {row['limiter']:14}{safe(shortened(row['name']))}{caveat}"
+    if flushes := [row for row in everything if row["is_flush"]]:
+        microseconds, count = (sum(row[key] for row in flushes) for key in ("microseconds", "count"))
+        yield f"{'':6}{microseconds:14,.1f}{count:10,}  {'':14}flushes of L2 by a benchmark's loop, not in the shares"
 
 
 def perfetto(entries: Entries) -> dict[str, Any]:

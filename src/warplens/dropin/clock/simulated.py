@@ -122,7 +122,9 @@ class SimulatedClock:
         where = {"process": os.getpid(), "device": operation.device, "stream": operation.stream}
         when = {"start": round(operation.start, 4), "microseconds": round(operation.end - operation.start, 4)}
         why = {"limiter": cost.limiter, "unmeasured": cost.unmeasured, "is_new_prediction": cost.is_new_prediction}
-        report(timed={"kind": activity.kind, "name": activity.name} | where | when | why)
+        report(
+            timed={"kind": activity.kind, "name": activity.name, "is_flush": operation.is_flush} | where | when | why
+        )
         if activity.kind is Kind.KERNEL and (remark := cudnn_remark(activity.details["symbol"])):
             blind_spot(remark)
         if operation.on_placed:
