@@ -7,6 +7,7 @@ from rich.text import Text
 from warplens.checks.finding import Finding
 from warplens.program.module import Code
 from warplens.program.names import shortened
+from warplens.program.source import is_generated
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, safe, wrapped
 
@@ -25,6 +26,8 @@ def lines(finding: Finding, code: Code, sources: Sources, command: str | None = 
     yield Text.assemble(("  --> ", "blue"), safe(f"{shortened(finding.kernel)} at {finding.address:#x}{place}"))
     if finding.source and (text := sources.text(finding.source)):
         yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))
+    if finding.source and is_generated(finding.source.file):
+        yield Text.assemble(("   | ", "blue"), (safe(f"torch.compile wrote this in {finding.source.file}"), "dim"))
     for row in sources.stack(finding.frames)[1:]:
         yield Text.assemble(("   | ", "blue"), (clipped(safe(row), 95), "dim"))
     for address in sorted({finding.address, *finding.related}):
