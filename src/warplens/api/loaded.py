@@ -117,7 +117,7 @@ class LoadedKernel:
     def checker(self) -> "KernelChecker":
         from warplens.checks.dynamic.checker import KernelChecker
 
-        return KernelChecker(self.info, self.name, lambda: self.facts)
+        return KernelChecker(self.info, self.name, lambda: self.facts, self.module_info.is_prebuilt)
 
     def forget_analyses(self) -> None:
         """Free the analyses and the decoded code, so that going through many kernels takes little memory."""
@@ -172,8 +172,8 @@ class LoadedKernel:
         self, launch: Launch, recorder: "Observer", *others: "Observer", floats: bool = False
     ) -> "WatchedRun[Finding]":
         """Prepare a run under the checker and a recorder of steps, so that its findings can be located in the trace."""
-        from warplens.checks.suppression import Suppressions
         from warplens.checks.dynamic.report_steps import ReportSteps
+        from warplens.checks.suppression import Suppressions
         from warplens.tracing.cursor import WatchedRun
 
         checker = self.checker.observer(launch, floats=floats)

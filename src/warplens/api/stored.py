@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from warplens import readers
 from warplens.errors import InputError
+from warplens.program.declarations import with_declarations
 from warplens.program.module import ModuleInfo
 from warplens.program.source import is_library
 from warplens.readers import saved_launch
@@ -66,7 +67,10 @@ def open_file(path: str) -> StoredLaunch:
     def module() -> ModuleInfo:
         files = enumerate(manifest.get("sources", ()))
         sources = {str(file): archive.read(f"sources/{number}").decode(errors="replace") for number, file in files}
-        return replace(readers.read_bytes(saved_launch.read_cubin(archive), None, readers.Build()), sources=sources)
+        info = readers.read_bytes(saved_launch.read_cubin(archive), None, readers.Build())
+        named = [(str(each["name"]), str(each["type"])) for each in manifest.get("parameters", ()) if "name" in each]
+        info = with_declarations(info, manifest["kernel"], named)
+        return replace(info, sources=sources, is_prebuilt=bool(manifest.get("is_prebuilt")))
 
     return StoredLaunch(manifest, _ArchiveMembers(archive), module, path)
 
@@ -93,4 +97,5 @@ def _with_code(stored: StoredLaunch) -> StoredLaunch:
     texts = {file: text for file, text in texts.items() if text}
     members = {"code.cubin": [kernel.image], **stored.members}
     members |= {f"sources/{number}": [text.encode(errors="replace")] for number, text in enumerate(texts.values())}
-    return stored._replace(manifest=stored.manifest | {"sources": list(texts)}, members=members)
+    manifest = stored.manifest | {"sources": list(texts), "is_prebuilt": module.is_prebuilt}
+    return stored._replace(manifest=manifest, members=members)

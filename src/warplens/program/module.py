@@ -18,11 +18,15 @@ from warplens.program.types import Opaque, Pointer, Scalar, Type
 
 @dataclass(frozen=True)
 class Parameter:
-    """A kernel parameter. `offset` is relative to the first parameter, and `type` is None if it is unknown."""
+    """A kernel parameter. `offset` is relative to the first parameter, and `type` is None if it is unknown.
+
+    It has a `name` only if a framework has declared it. `KernelInfo.parameter_name` also reads debug information.
+    """
 
     offset: int
     size: int
     type: Type | None = None
+    name: str | None = None
 
 
 class DeclaredParameter(NamedTuple):
@@ -209,6 +213,8 @@ class KernelInfo:
         return self._declared[index].type if index in self._declared else None
 
     def parameter_name(self, index: int) -> str | None:
+        if self.parameters and index < len(self.parameters) and (name := self.parameters[index].name):
+            return name
         return self._declared[index].name or None if index in self._declared else None
 
     @functools.cached_property
@@ -282,6 +288,7 @@ class ModuleInfo:
     """The kernels of one input.
 
     `notes` tell the user what a reader chose or inferred. `sources` has the text of the files that were compiled.
+    A module `is_prebuilt` if it is a framework's own code, which the user can't build with other options.
     """
 
     kernels: Sequence[KernelInfo]
@@ -289,6 +296,7 @@ class ModuleInfo:
     sources: Mapping[str, str] = field(default_factory=dict)
     is_source: bool = False
     other_archs: frozenset[Arch] = frozenset()
+    is_prebuilt: bool = False
 
     def kernel(self, symbol: str) -> KernelInfo | None:
         """Find a kernel by its symbol. If several have that symbol, return the last."""

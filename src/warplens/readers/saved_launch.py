@@ -21,6 +21,7 @@ From warplens, since version 3:
 - `left_out` has the address and size of each allocation that is not saved.
 - `textures` has the descriptors, and `blind_spots` has notes for `check`.
 - `sources` names the members `sources/N`, which have the text of the user's own source files.
+- A parameter has a `name` if a framework has declared it, and `is_prebuilt` marks a framework's own code.
 - A buffer's last `slack` bytes lie past its end.
 - With `tracks_undefined`, a buffer that `has_written_bytes` has a member `written_bytes/N`, with a one for each byte
   that is wholly written, lowest bit first. If it also `has_written_bits`, `written_bits/N` has the written bits of each
@@ -72,6 +73,7 @@ def manifest(kernel: KernelInfo) -> dict[str, Any]:
     """Return the part of a manifest that is the same for all launches of a kernel."""
     parameters = [
         {"offset": each.offset, "size": each.size, "type": str(each.type) if each.type else None}
+        | ({"name": each.name} if each.name else {})
         for each in kernel.parameters or ()
     ]
     return {"format": FORMAT, "version": VERSION, "kernel": kernel.name, "parameters": parameters}

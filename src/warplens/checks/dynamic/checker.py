@@ -125,11 +125,12 @@ class LaunchChecker(Observer):
 class KernelChecker:
     """Creates the checkers for one kernel's launches, which share its instruments and static findings.
 
-    `facts` is called only for what the cache does not have.
+    `facts` is called only for what the cache does not have. If the kernel `is_prebuilt`, no note asks for a rebuild.
     """
 
-    def __init__(self, kernel: KernelInfo, name: str, facts: Callable[[], Facts]) -> None:
+    def __init__(self, kernel: KernelInfo, name: str, facts: Callable[[], Facts], is_prebuilt: bool = False) -> None:
         self._name = name
+        self._is_prebuilt = is_prebuilt
         self._facts = facts
         static = functools.cache(lambda: check(kernel, name, facts()))
         [has_any] = remembered("static", kernel, kernel.registers, lambda: [bool(static())])
@@ -161,7 +162,7 @@ class KernelChecker:
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""
         summary = next((instrument.summary for instrument in self._instruments.values()), None)
-        if not summary or summary.has_line_information:
+        if not summary or summary.has_line_information or self._is_prebuilt:
             return sorted(self._losses)
         has_arrays = {"shared": kernel.static_shared, "constant": summary.indexes_constants}
         remark = "array into the next is not found without line information: use -lineinfo"

@@ -9,6 +9,7 @@ from typing import Any
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api, function_of
+from warplens.dropin.loading import objects
 from warplens.dropin.marshalling import static_string, write_optional, write_text
 from warplens.dropin.model.code import (
     CudaModule,
@@ -103,7 +104,8 @@ def _compiled(system: System, image: bytes, options: _Options) -> bytes:
 
 def _load(system: System, image: bytes, options: _Options, context: Context | None = None) -> int:
     """Load a module and return its handle. The image is read at once, so that a bad one fails this call."""
-    code = CudaModule(lambda: _compiled(system, image, options), system.arch)
+    caller = objects.caller()[0] if system.policy.settings.check else ""
+    code = CudaModule(lambda: _compiled(system, image, options), system.arch, lambda: caller)
     code.context = context
     try:
         with options.logging():

@@ -3,10 +3,14 @@
 CUDA's modules and libraries are both loaded into each context that uses them.
 """
 
+import contextlib
 import ctypes
 import functools
+import re
 import struct
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from warplens import collector, readers
@@ -23,6 +27,7 @@ from warplens.launch.memory.module_memory import ModuleMemory
 from warplens.launch.request import Dimensions
 from warplens.program.addresses import Window
 from warplens.program.arch import Arch
+from warplens.program.declarations import Declarations, with_declarations
 from warplens.program.module import KernelInfo, ModuleData, ModuleInfo
 from warplens.readers import names
 from warplens.readers.binary import elf, fatbin
@@ -31,6 +36,26 @@ from warplens.readers.binary.nvinfo import Attribute
 
 _MANAGED_SYMBOL = 0x04
 _FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
+_FRAMEWORK = re.compile(
+    r"/(?:site|dist)-packages/(?:torch|torchvision|torchaudio|cupy|jaxlib|jax_plugins|jax_cuda\w+)/"
+)
+
+
+class _Declared(threading.local):
+    kernel: tuple[str, Declarations] | None = None
+
+
+_declared = _Declared()
+
+
+@contextlib.contextmanager
+def declaring(symbol: str, parameters: Declarations) -> Iterator[None]:
+    """Declare the parameters of a kernel that this thread loads in the body of the `with` statement."""
+    _declared.kernel = symbol, parameters
+    try:
+        yield
+    finally:
+        _declared.kernel = None
 
 
 def image_at(address: int) -> bytes:
@@ -85,9 +110,12 @@ class _Loaded(NamedTuple):
 
 
 class CudaModule(HandleObject):
-    """A module or a library. Its image is not read until it is first used."""
+    """A module or a library. Its image is not read until it is first used.
 
-    def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
+    `origin` returns the path of the file that has registered or loaded the module, if that is known.
+    """
+
+    def __init__(self, read_image: Callable[[], bytes], arch: Arch, origin: Callable[[], str] = str) -> None:
         super().__init__()
         self.context: Context | None = None
         """The context that a module was loaded into. A library has none, and serves them all."""
@@ -97,6 +125,8 @@ class CudaModule(HandleObject):
         """Under coverage or `--floats`, the file of an installed package that has registered the module, if one has."""
         self._read_image = read_image
         self._arch = arch
+        self._origin = origin
+        self._declared = _declared.kernel
         self._info: ModuleInfo | None = None
         self._functions: dict[str, Function] = {}
         self._loaded: dict[Context, _Loaded] = {}
@@ -121,7 +151,9 @@ class CudaModule(HandleObject):
             raise Failure(Status.NO_BINARY_FOR_GPU, f"{error}; `warplens exec --arch` chooses the GPU") from None
         if not self.installed_in and (recorder := coverage.recorder()):
             recorder.add_image(image)
-        return info
+        if self._declared:
+            info = with_declarations(info, *self._declared)
+        return replace(info, is_prebuilt=True) if _FRAMEWORK.search(self._origin()) else info
 
     @functools.cached_property
     def kernels(self) -> dict[str, KernelInfo]:

@@ -57,7 +57,8 @@ def _take_from(system: System, library: LibraryState) -> None:
 def _register(system: System, entry: Registration) -> None:
     kind, subject = entry.kind, entry.subject
     if kind == Shortcut.REGISTER_MODULE:
-        code = _modules[entry.address] = CudaModule(functools.partial(image_at, subject), system.arch)
+        origin = functools.partial(_mapped_file, subject)
+        code = _modules[entry.address] = CudaModule(functools.partial(image_at, subject), system.arch, origin)
         if not entry.is_unloaded:
             _note_origin(system, code, subject)
         return
@@ -70,6 +71,11 @@ def _register(system: System, entry: Registration) -> None:
         address = code.variable(system.devices[0].primary, name.decode(errors="replace")).address
         ctypes.c_uint64.from_address(subject).value = address
         system.symbols[address] = symbol
+
+
+def _mapped_file(address: int) -> str:
+    """Return the path of the file at an address. Unlike `objects.file_at`, this does not take the loader's lock."""
+    return next((each.path for each in objects.mappings() if each.start <= address < each.end), "")
 
 
 def _note_origin(system: System, code: CudaModule, wrapper: int) -> None:

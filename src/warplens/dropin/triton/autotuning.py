@@ -12,8 +12,8 @@ from typing import Any
 
 from warplens.dropin import session
 from warplens.dropin.session import Autotuning
+from warplens.dropin.triton.imports import when_defined
 
-_MODULE = "triton.runtime.autotuner"
 _REMARKS = {
     Autotuning.PREDICTED: "Triton's autotuner ranked the configurations by their predicted times",
     Autotuning.FIRST: "Triton's autotuner took only the first valid configuration; "
@@ -22,15 +22,9 @@ _REMARKS = {
 }
 
 
-class ImportHook:
-    """A finder that finds no module. Triton imports its backends before the autotuner, so this waits for that."""
-
-    _has_patched = False
-
-    def find_spec(self, *request: object) -> None:
-        if not self._has_patched and (autotuner := getattr(sys.modules.get(_MODULE), "Autotuner", None)):
-            self._has_patched = True
-            _patch(autotuner, session.settings().autotuning)
+def follow_session() -> None:
+    """Have the autotuner choose as the session's settings say."""
+    when_defined("triton.runtime.autotuner", "Autotuner", lambda found: _patch(found, session.settings().autotuning))
 
 
 def _patch(autotuner: Any, mode: Autotuning) -> None:

@@ -5,12 +5,12 @@ import hashlib
 import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
 from warplens.coverage.folder import Recorder
+from warplens.dropin.triton.imports import when_defined
 from warplens.program.source import Frames, SourceLine
 
 # MLIR writes a byte that is not printable ASCII as a backslash and two hexadecimal digits.
@@ -57,20 +57,10 @@ def _unescaped(file: str) -> str:
     return _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()), file.encode()).decode(errors="replace")
 
 
-class ImportHook:
-    """A finder that finds no module. Triton imports its backends before the watched classes, so this waits."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._awaited = {
-            ("triton.runtime.jit", "JITFunction"): _watch_functions,
-            ("triton.compiler.compiler", "CompiledKernel"): _watch_kernels,
-        }
-
-    def find_spec(self, *request: object) -> None:
-        for module, name in list(self._awaited):
-            if found := getattr(sys.modules.get(module), name, None):
-                self._awaited.pop((module, name))(found, self._recorder)
+def watch_compiler(recorder: Recorder) -> None:
+    """Have Triton's functions and kernels reported to a recorder as they are made."""
+    when_defined("triton.runtime.jit", "JITFunction", lambda found: _watch_functions(found, recorder))
+    when_defined("triton.compiler.compiler", "CompiledKernel", lambda found: _watch_kernels(found, recorder))
 
 
 def _watch_functions(function_class: Any, recorder: Recorder) -> None:

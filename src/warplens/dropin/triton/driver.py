@@ -14,7 +14,7 @@ from triton.backends.nvidia import driver as nvidia
 
 from warplens.dropin.coverage import recorder
 from warplens.dropin.session import VARIABLE, settings
-from warplens.dropin.triton import autotuning, benchmarks
+from warplens.dropin.triton import autotuning, benchmarks, signatures
 
 
 class Driver(driver.DriverBase):  # type: ignore[misc]
@@ -59,10 +59,11 @@ class Driver(driver.DriverBase):  # type: ignore[misc]
 if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's would find a GPU.
     nvidia.CudaDriver.is_active = staticmethod(lambda: not Driver.is_active())
     nvidia.CudaDriver.get_benchmarker = Driver.get_benchmarker
-    sys.meta_path.insert(0, autotuning.ImportHook())
+    autotuning.follow_session()
+    signatures.declare_parameters()
     if settings().time:
         benchmarks.shorten_loops()
     if active_recorder := recorder():
         from warplens.dropin.triton import coverage
 
-        sys.meta_path.insert(0, coverage.ImportHook(active_recorder))
+        coverage.watch_compiler(active_recorder)
