@@ -7,7 +7,6 @@ run FOLDER OUT    on the GPU: writes OUT/results.json, for tests/recorded/edited
 
 import json
 import os
-import pathlib
 import types
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 import warplens
 from harness import GOLDEN, gpu, verify
 from harness.edit import assembled, digest
-from tools import argument_parser
+from tools import build_or_run
 
 EDITS = ("added moved removed", "added moved bare")
 # A wrong schedule could make these wait for ever.
@@ -63,9 +62,4 @@ def run(folder, out):
 
 
 def main():
-    parser = argument_parser(__doc__)
-    parser.add_argument("step", choices=["build", "run"])
-    parser.add_argument("folder", type=pathlib.Path, help="where the cubins are kept between the steps")
-    parser.add_argument("out", type=pathlib.Path, nargs="?", default=pathlib.Path())
-    options = parser.parse_args()
-    return build(options.folder) if options.step == "build" else run(options.folder, options.out)
+    return build_or_run(__doc__, build, run)

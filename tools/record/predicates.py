@@ -6,7 +6,6 @@ run FOLDER OUT    on the GPU: writes OUT/predicates.json, for tests/recorded/edi
 
 import itertools
 import json
-import pathlib
 import types
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 import warplens
 from harness import gpu
 from harness.hazards import PREDICATE_PROBE, PROBE_CYCLES
-from tools import argument_parser
+from tools import build_or_run
 
 SOURCE = 'extern "C" __global__ void k(unsigned* p) { p[threadIdx.x] = 1; }'
 FOLLOWERS = ("R2P PR, R5, 0x6", "R2P PR, R5, 0x40", "ISETP.EQ.AND P1, PT, R5, RZ, PT")
@@ -45,9 +44,4 @@ def run(folder, out):
 
 
 def main():
-    parser = argument_parser(__doc__)
-    parser.add_argument("step", choices=["build", "run"])
-    parser.add_argument("folder", type=pathlib.Path, help="where the cubins are kept between the steps")
-    parser.add_argument("out", type=pathlib.Path, nargs="?", default=pathlib.Path())
-    options = parser.parse_args()
-    return build(options.folder) if options.step == "build" else run(options.folder, options.out)
+    return build_or_run(__doc__, build, run)

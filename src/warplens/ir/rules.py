@@ -4,6 +4,7 @@
 argument of a commutative operation being the second. Rules only save work: code is right without any of them.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 
@@ -47,15 +48,18 @@ def _simplified(node: Node) -> Node:
     return node
 
 
-def _rule(*operations: Op) -> Callable[[Rule], Rule]:
+def rule_in(table: dict[Op, list[Rule]], *operations: Op) -> Callable[[Rule], Rule]:
     """Register a rule for some operations. A rule returns a simpler node, or None if it does not apply."""
 
     def register(rule: Rule) -> Rule:
         for op in operations:
-            RULES.setdefault(op, []).append(rule)
+            table.setdefault(op, []).append(rule)
         return rule
 
     return register
+
+
+_rule = functools.partial(rule_in, RULES)
 
 
 @_rule(ops.ADD, ops.XOR)

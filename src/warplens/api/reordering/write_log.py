@@ -28,10 +28,9 @@ from warplens.runtime.events import Events
 from warplens.runtime.state import ScratchOwner, Use, Warp
 from warplens.runtime.units import bulk
 from warplens.runtime.units.access import full_address, host_address, window_of
-from warplens.runtime.units.bulk import Element
+from warplens.runtime.units.bulk import ELEMENT_OPERAND, Element
 
 _CAPACITY = 1 << 26
-_ELEMENT_OPERAND = 4 * WARP_SIZE  # The copy unit passes a reduction's `Element` here.
 
 
 class Update(IntEnum):
@@ -123,7 +122,7 @@ def _reduction(element: int) -> int:
 def log_unit_access(log: _LogState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """Log the copy unit's writes. It reports a batch of a reduction's sources just before the batch of its targets."""
     worker = warp.worker
-    reduction = _reduction(worker.operands[_ELEMENT_OPERAND]) if log.is_addition[pc] else Update.OTHER_ATOMIC
+    reduction = _reduction(worker.operands[ELEMENT_OPERAND]) if log.is_addition[pc] else Update.OTHER_ATOMIC
     update = Update.STORE if use == Use.STORE else reduction
     for lane in bits(lanes):
         address = full_address(warp, space, worker.low[lane], worker.high[lane])

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.dropin.clock.operations import Cost, Resource, Span
-from warplens.dropin.clock.parameters import ClockParameters
+from warplens.dropin.clock.parameters import SATURATING_BYTES, ClockParameters
 
 ELEMENT_BYTES = {"fp8": 1, "int8": 1, "f16": 2, "bf16": 2, "tf32": 4, "f32": 4, "f64": 8, "c32": 8, "c64": 16}
 _RESULT_BYTES = ELEMENT_BYTES | {"fp8": 2, "int8": 4}
@@ -41,7 +41,6 @@ _ONE_KERNEL_BYTES = 1 << 18
 """cuFFT transforms an axis in one kernel if its complex numbers take at most this much memory."""
 _LARGEST_RADIX = 127
 _MEGA = 1e6
-_FILLS_THE_GPU = 4 << 20
 _MOST_GAIN_FROM_L2 = 2
 
 
@@ -229,7 +228,7 @@ def time_and_limiter(parameters: ClockParameters, call: LibraryCall, state: str)
     fitted = parameters.libraries[call.family][state]
     if not call.is_product:
         time = float(np.dot(fitted, terms(call, parameters.memory_slowdown)))
-        return time, "dram" if call.bytes_moved >= _FILLS_THE_GPU else "latency"
+        return time, "dram" if call.bytes_moved >= SATURATING_BYTES else "latency"
     slowdowns = _arithmetic_slowdown(parameters, call.type), parameters.memory_slowdown
     times = product_times(product_shapes([call]), ProductCoefficients(*fitted), parameters.multiprocessors, slowdowns)
     total, arithmetic, memory = (float(each[0]) for each in times)
@@ -241,7 +240,7 @@ def cost(parameters: ClockParameters, call: LibraryCall, reads: Sequence[Span], 
     fits = call.bytes_moved < parameters.l2["lost"] * parameters.gpu.parameters["l2_bytes"]
     warm = time_and_limiter(parameters, call, "warm")[0] if fits else cold
     cold, warm = (max(time, parameters.gaps["launch"]) for time in (cold, warm))
-    demands = {Resource.BLOCK_SLOTS: min(call.bytes_moved / _FILLS_THE_GPU, 1)}
+    demands = {Resource.BLOCK_SLOTS: min(call.bytes_moved / SATURATING_BYTES, 1)}
     unmeasured = parameters.unmeasured + ("this function",) * (call.function in _TIMED_AS)
     return Cost(cold, min(max(warm, cold / _MOST_GAIN_FROM_L2), cold), demands, reads, writes, limiter, unmeasured)
 

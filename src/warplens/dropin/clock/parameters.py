@@ -10,6 +10,8 @@ from warplens.timing import gpu as gpus
 from warplens.timing.gpu import Gpu
 
 FOLDER = Path(__file__).with_name("gpus")
+SATURATING_BYTES = 4 << 20
+"""A copy, a fill or a library call that moves this much memory keeps the whole GPU busy."""
 _SECTOR_BYTES = 32
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from warplens.analysis.cfg.flow import Flow, Meaning
 from warplens.ir import ops, warp
 from warplens.ir.effects import Semantics, rewritten
-from warplens.ir.nodes import Node, build, walk
+from warplens.ir.nodes import Substitution, build
 from warplens.ir.types import U32
 from warplens.ir.values import Value, high_word, low_word, pair
 from warplens.launch.instruments import Instrument, ScratchBytes, call
@@ -84,20 +84,12 @@ def _with_timer(meaning: Semantics, counts_cycles: bool) -> Semantics:
     """Return an instruction's semantics with the count of instructions replaced by the timer."""
     reading = call(read_timer, int(counts_cycles), low_word(warp.CLOCK), high_word(warp.CLOCK), results=2, tag="timer")
     low, high = (warp.first(Value(row, U32), warp.ACTIVE) for row in reading.results)
-    timer = pair(low, high)
-    is_read = False
-
-    def substitute(root: Node) -> Node:
-        nonlocal is_read
-        new: dict[Node, Node] = {}
-        for node in walk([root]):
-            if node.op is ops.CLOCK:
-                new[node], is_read = timer.node, True
-            elif any(argument in new for argument in node.args):
-                new[node] = build(node.op, node.type, *(new.get(each, each) for each in node.args), detail=node.detail)
-        return new.get(root, root)
-
-    effects = [rewritten(effect, substitute) for effect in meaning.effects]
+    substitution = Substitution(
+        lambda node, args: build(node.op, node.type, *args, detail=node.detail),
+        lambda node: pair(low, high).node if node.op is ops.CLOCK else node,
+    )
+    effects = [rewritten(effect, substitution) for effect in meaning.effects]
+    is_read = any(node.op is ops.CLOCK for node in substitution.known)
     return replace(meaning, effects=(reading, *effects)) if is_read else meaning
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from warplens.dropin.clock.operations import Activity, Cost, Kind, Resource, Span, Submission
 from warplens.dropin.clock.order import TimeCursor
-from warplens.dropin.clock.parameters import ClockParameters
-
-_FILLS_THE_GPU = 4 << 20
+from warplens.dropin.clock.parameters import SATURATING_BYTES, ClockParameters
 
 
 class Transfer(StrEnum):
@@ -66,8 +64,8 @@ def _cost(
         time = interpolated(table, "cold", size)
         return Cost(time, time, {engine: 1}, reads, writes, "PCIe", parameters.unmeasured)
     cold, warm = (interpolated(table, column, size * parameters.memory_slowdown) for column in ("cold", "warm"))
-    demands = {Resource.MEMORY: min(size / _FILLS_THE_GPU, 1)}
-    limiter = "dram" if size >= _FILLS_THE_GPU else "launch"
+    demands = {Resource.MEMORY: min(size / SATURATING_BYTES, 1)}
+    limiter = "dram" if size >= SATURATING_BYTES else "launch"
     return Cost(cold, min(warm, cold), demands, reads, writes, limiter, parameters.unmeasured)
 
 

@@ -119,18 +119,10 @@ def get_level(out: Pointer, array: MipmappedArray, level: int) -> None:
     out[0] = array.levels[level].handle
 
 
-@api("cuArrayDestroy cudaFreeArray")
+@api("cuArrayDestroy cudaFreeArray cuMipmappedArrayDestroy cudaFreeMipmappedArray")
 def free(handle: int, *, system: System, context: Context, call: ApiCall) -> None:
     if handle or not call.is_runtime:
-        array = CudaArray.of(handle)
-        free_after_work(system, context, array.allocation)
-        array.release()
-
-
-@api("cuMipmappedArrayDestroy cudaFreeMipmappedArray")
-def free_levels(handle: int, *, system: System, context: Context, call: ApiCall) -> None:
-    if handle or not call.is_runtime:
-        array = MipmappedArray.of(handle)
+        array = MipmappedArray.of(handle) if "Mipmapped" in call.name else CudaArray.of(handle)
         free_after_work(system, context, array.allocation)
         array.release()
 

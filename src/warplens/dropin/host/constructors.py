@@ -31,7 +31,7 @@ def _loader_mappings() -> list[objects.Mapping]:
     return [each for each in mappings if each.path in paths]
 
 
-def _is_caller_in_one() -> bool:
+def _is_in_constructor() -> bool:
     """Whether this thread is in a constructor. Its stack is read only if it has loaded a file since the last look."""
     global _finished_loads
     library = state.state_of(abi.LIBRARIES)
@@ -56,7 +56,7 @@ def _interpreter_mappings() -> list[objects.Mapping]:
 
 def prepare(soname: str) -> None:
     """Call this once. `soname` is that of a library which has found the interpreter's functions."""
-    threads.objections.append(_is_caller_in_one)
+    threads.objections.append(_is_in_constructor)
     key = ctypes.c_uint()
     if _LIBC.pthread_key_create(ctypes.byref(key), None):
         return

@@ -69,14 +69,7 @@ def destroy(blas: BlasHandle, *, system: System) -> None:
     blas.release()
 
 
-@api("cublasSetStream")
-def set_stream(blas: BlasHandle, handle: int, *, system: System, call: ApiCall) -> None:
-    blas.set_stream(system, call, handle)
-
-
-@api("cublasGetStream")
-def get_stream(blas: BlasHandle, out: Pointer) -> None:
-    out[0] = blas.stream_handle
+BlasHandle.define_functions("cublas", "SetStream GetStream")
 
 
 @api("cublasSetWorkspace")

@@ -1,6 +1,8 @@
 """What the handles of the libraries share: a stream, and a pointer mode for scalars."""
 
-from warplens.dropin.calls import ApiCall, stream_of
+from collections.abc import Callable
+
+from warplens.dropin.calls import ApiCall, Pointer, api, stream_of
 from warplens.dropin.libraries.datatypes import DType
 from warplens.dropin.libraries.operands import Scalar, scalar
 from warplens.dropin.libraries.strided import StridedArray
@@ -18,9 +20,31 @@ class StreamHandle(HandleObject):
         self.stream = system.default_stream(context, per_thread=False)
         self.stream_handle = 0
 
-    def set_stream(self, system: System, call: ApiCall, handle: int) -> None:
-        self.stream = stream_of(system, call, handle)
-        self.stream_handle = handle
+    @classmethod
+    def define_functions(cls, prefix: str, names: str) -> None:
+        """Define a library's functions for this handle, among `Create`, `Destroy`, `SetStream` and `GetStream`."""
+
+        def create(out: Pointer, *, system: System, context: Context) -> None:
+            out[0] = cls(system, context).handle
+
+        def destroy(handle: int) -> None:
+            cls.of(handle).release()
+
+        def set_stream(handle: int, stream: int, *, system: System, call: ApiCall) -> None:
+            own = cls.of(handle)
+            own.stream, own.stream_handle = stream_of(system, call, stream), stream
+
+        def get_stream(handle: int, out: Pointer) -> None:
+            out[0] = cls.of(handle).stream_handle
+
+        functions: dict[str, Callable[..., None]] = {
+            "Create": create,
+            "Destroy": destroy,
+            "SetStream": set_stream,
+            "GetStream": get_stream,
+        }
+        for name in names.split():
+            api(prefix + name)(functions[name])
 
     @property
     def has_host_scalars(self) -> bool:

@@ -1,7 +1,6 @@
 """The table of rules for readable expressions. Like those for code, each replaces a pattern by an equivalent."""
 
 import functools
-from collections.abc import Callable
 
 from warplens.ir import ops, rules
 from warplens.ir.evaluator import evaluate
@@ -17,17 +16,7 @@ _ONLY_FOR_CODE = {
     rules.high_word_of_product,
 }
 RULES: dict[Op, list[Rule]] = {}
-
-
-def rule(*operations: Op) -> Callable[[Rule], Rule]:
-    """Register a rule for some operations. A rule returns a simpler node, or None if it does not apply."""
-
-    def register(function: Rule) -> Rule:
-        for op in operations:
-            RULES.setdefault(op, []).append(function)
-        return function
-
-    return register
+rule = functools.partial(rules.rule_in, RULES)
 
 
 @functools.lru_cache(maxsize=1 << 18)

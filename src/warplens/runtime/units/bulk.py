@@ -15,6 +15,8 @@ CHUNK = 16
 # The values of `WorkerState.asynchronous` while observers are notified of these units' accesses.
 COPY_UNIT = 1
 MATRIX_UNIT = 2
+ELEMENT_OPERAND = 4 * WARP_SIZE
+"""The index among the worker's operands at which a reduction leaves its `Element`, for its routine and observers."""
 
 
 class Element(IntEnum):
@@ -126,7 +128,7 @@ def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> N
     size = element_bytes(element)
     operands[2 * WARP_SIZE] = value
     operands[3 * WARP_SIZE] = value >> 32
-    operands[4 * WARP_SIZE] = element
+    operands[ELEMENT_OPERAND] = element
     while size > 1:
         old = read(host, size)
         operands[0] = old

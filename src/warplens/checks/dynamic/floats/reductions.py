@@ -17,16 +17,13 @@ from warplens.ir.effects import Space
 from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE
 from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest
-from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Use, Warp
 from warplens.runtime.units import bulk
 from warplens.runtime.units.access import full_address, host_address
-from warplens.runtime.units.bulk import CHUNK, Element
+from warplens.runtime.units.bulk import CHUNK, ELEMENT_OPERAND, Element
 
 _HALF, _BFLOAT = FloatField(HALF, 1).layout, FloatField(BFLOAT, 1).layout
 _SINGLE, _DOUBLE = FloatField(SINGLE).layout, FloatField(DOUBLE).layout
-_ELEMENT = 4 * WARP_SIZE
-"""The place among the operands at which a reduction has left the type of its elements."""
 _FIRST_LINE = 1 << 24
 """A reduction counts as a line of its own, whose number is this plus its `pc`."""
 
@@ -92,7 +89,7 @@ def _judge(state: FloatState, warp: Warp, pc: int, position: int, address: int, 
 def on_unit_access(state: FloatState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """Judge a reduction of floats, and leave any other access to `memory`."""
     worker = warp.worker
-    element = worker.operands[_ELEMENT]
+    element = worker.operands[ELEMENT_OPERAND]
     if state.reduction != pc + 1 or not _layout_of(element):
         memory.on_unit_access(state, warp, pc, lanes, space, size, use)
     elif use == Use.LOAD:

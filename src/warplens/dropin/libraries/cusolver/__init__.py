@@ -1,1 +1,1 @@
-"""The stand-in for cuSOLVER's dense functions. SciPy's LAPACK computes them."""
+"""The stand-in for cuSOLVER's dense functions, and for one of its sparse solvers. SciPy computes them."""

@@ -1,12 +1,10 @@
 """cuSOLVER's handles, the objects that hold its options, and its version."""
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.calls import Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
 from warplens.dropin.libraries.versions import version_number, version_part
-from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
-from warplens.dropin.model.system import System
 from warplens.dropin.status import Status, require
 
 
@@ -20,24 +18,7 @@ class Options(HandleObject):
     if_unknown = Status.INVALID_VALUE
 
 
-@api("cusolverDnCreate")
-def create(out: Pointer, *, system: System, context: Context) -> None:
-    out[0] = SolverHandle(system, context).handle
-
-
-@api("cusolverDnDestroy")
-def destroy(solver: SolverHandle) -> None:
-    solver.release()
-
-
-@api("cusolverDnSetStream")
-def set_stream(solver: SolverHandle, handle: int, *, system: System, call: ApiCall) -> None:
-    solver.set_stream(system, call, handle)
-
-
-@api("cusolverDnGetStream")
-def get_stream(solver: SolverHandle, out: Pointer) -> None:
-    out[0] = solver.stream_handle
+SolverHandle.define_functions("cusolverDn", "Create Destroy SetStream GetStream")
 
 
 @api("cusolverDnSetDeterministicMode")

@@ -5,15 +5,13 @@ import contextlib
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.libraries.cusparse import legacy
 from warplens.dropin.libraries.cusparse.handles import Properties, SparseHandle
 from warplens.dropin.libraries.cusparse.matrices import SparseView, compute_sparse
 from warplens.dropin.libraries.datatypes import DTYPES, LETTERS, Array
 from warplens.dropin.libraries.operands import refuse_capture, vector
 from warplens.dropin.libraries.statuses import require_or
-from warplens.dropin.model.devices import Context
-from warplens.dropin.model.system import System
 from warplens.dropin.status import require
 
 _ORDERINGS = range(4)
@@ -23,19 +21,7 @@ class SparseSolverHandle(SparseHandle):
     pass
 
 
-@api("cusolverSpCreate")
-def create(out: Pointer, *, system: System, context: Context) -> None:
-    out[0] = SparseSolverHandle(system, context).handle
-
-
-@api("cusolverSpDestroy")
-def destroy(solver: SparseSolverHandle) -> None:
-    solver.release()
-
-
-@api("cusolverSpSetStream")
-def set_stream(solver: SparseSolverHandle, handle: int, *, system: System, call: ApiCall) -> None:
-    solver.set_stream(system, call, handle)
+SparseSolverHandle.define_functions("cusolverSp", "Create Destroy SetStream")
 
 
 def _solve(a: SparseView, b: Array, tolerance: float, x: Array, singularity: Array) -> None:

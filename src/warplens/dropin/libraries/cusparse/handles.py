@@ -6,9 +6,7 @@ from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.stream_handles import StreamHandle
 from warplens.dropin.libraries.versions import version_number, version_part
 from warplens.dropin.marshalling import static_string
-from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
-from warplens.dropin.model.system import System
 from warplens.dropin.status import LibraryFailure, Status, require
 
 _PROPERTIES = {"Type": range(4), "FillMode": range(2), "DiagType": range(2), "IndexBase": range(2)}
@@ -42,9 +40,7 @@ class Properties(Descriptor):
             raise LibraryFailure(C.CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED, "the matrix's type must be general")
 
 
-@api("cusparseCreate")
-def create(out: Pointer, *, system: System, context: Context) -> None:
-    out[0] = SparseHandle(system, context).handle
+SparseHandle.define_functions("cusparse", "Create SetStream GetStream")
 
 
 @api("cusparseDestroy")
@@ -62,16 +58,6 @@ def destroy(handle: int) -> None:
 def destroy_descriptor(handle: int) -> None:
     if handle:
         Descriptor.of(handle).release()
-
-
-@api("cusparseSetStream")
-def set_stream(sparse: SparseHandle, handle: int, *, system: System, call: ApiCall) -> None:
-    sparse.set_stream(system, call, handle)
-
-
-@api("cusparseGetStream")
-def get_stream(sparse: SparseHandle, out: Pointer) -> None:
-    out[0] = sparse.stream_handle
 
 
 @api("cusparseSetPointerMode")

@@ -4,7 +4,6 @@ from warplens.dropin.abi import C
 from warplens.dropin.checking.reports import report_host_finding
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.session import say, settings
-from warplens.dropin.status import LibraryFailure
 
 
 class Problem(Exception):
@@ -27,9 +26,6 @@ class Problem(Exception):
             report_host_finding(self.kind, self._function, str(self), self.remedy, {"it is from": self._stack})
         else:
             say(f"{self.kind}: {self}")
-
-    def as_failure(self) -> LibraryFailure:
-        return LibraryFailure(self.status)
 
 
 class Mismatch(Problem):
