@@ -1,42 +1,32 @@
-"""`--floats` across a program's commands: the births in the stand-ins, and which of a launch's findings are due.
+"""Decide which of the findings of `--floats` are reported, across a program's launches, copies and library calls.
 
 An infinity in a command's input may be a mask's, and a NaN from that is a finding. But it may also come from an
 overflow that has been reported, so the allocations that such an overflow can have reached are remembered.
 """
 
 import contextlib
-import copy
 import functools
-import itertools
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess
 from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.library_births import WatchedCall
 from warplens.dropin.checking.post_launch import log_entry_of
 from warplens.dropin.checking.reports import is_suppressed, report_host_finding
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.temporaries import Command, HeldFinding, HeldFindings, has_negative_infinity, is_same_call
 from warplens.program.source import is_generated
 
-_Array = NDArray[Any]
 _reached: set[int] = set()
 """The numbers of the allocations that a reported overflow may have reached."""
 _held = HeldFindings()
 _recent = deque[tuple[HostStack, Sequence[AllocationAccess]]](maxlen=8)
 """The latest launches, among which are the earlier steps of a library's operator."""
-_PRODUCT = re.compile("gemm|gemv|matmul|ger|geam|axpy|scal|dot", re.IGNORECASE)
-"""In these calls, an operand of zero takes no part in any result."""
-_UNREMARKABLE = 0.7390851
-"""A value that, unlike zero, is unlikely to make a matrix singular."""
 _REMEDIES = {
     "overflow": "use a wider type for the result, or scale the operands down",
     "nan": "look for an infinity that meets a zero or its own negative, or for a matrix that is singular",
@@ -129,40 +119,6 @@ def _computes_halves(kernel: LoadedKernel) -> bool:
     return computes_halves(kernel.info.code)
 
 
-def _floats(arrays: Iterable[object]) -> list[_Array]:
-    return [each for each in arrays if isinstance(each, np.ndarray) and each.dtype.kind not in "iub"]
-
-
-def _results_without(
-    unwanted: Callable[[_Array], _Array],
-    function: Callable[..., None],
-    before: Sequence[Any],
-    now: Sequence[Any],
-    position: int,
-    filler: float = 0,
-) -> _Array:
-    """Repeat a call on copies of its arrays, with a `filler` for the `unwanted` elements, and return a result."""
-    trial = [
-        np.where(unwanted(each), np.full((), filler, each.dtype), each)
-        if _floats([each])
-        else copy.copy(each)
-        if isinstance(each, np.ndarray)
-        else each
-        for each in before
-    ]
-    twins = (isinstance(each, np.ndarray) and _is_same_view(each, now[position]) for each in now)
-    function(*(trial[position] if is_twin else each for each, is_twin in zip(trial, twins, strict=True)))
-    return np.asarray(trial[position])
-
-
-def _is_special(array: _Array) -> _Array:
-    return np.asarray(~np.isfinite(array))
-
-
-def _is_same_view(a: _Array, b: _Array) -> bool:
-    return (a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype)
-
-
 @contextlib.contextmanager
 def watching_call(
     name: str,
@@ -176,43 +132,11 @@ def watching_call(
 
     `results` has the position and the name of each of the `arrays` that it writes.
     """
-    written = [position for position in results if _floats([arrays[position]])]
-    is_overwritten = [
-        isinstance(each, np.ndarray) and any(np.may_share_memory(each, arrays[position]) for position in written)
-        for each in arrays
-    ]
-    before = [each.copy() if is_lost else each for each, is_lost in zip(arrays, is_overwritten, strict=True)]
+    call = WatchedCall(name, function, arrays, results)
     yield
     overflows = False
-    is_explained = _follow_overflows(accesses) or _reads_held_overflow(accesses)
-    for position in written:
-        old, new = before[position], arrays[position]
-        if not (is_new := np.isnan(new) & ~np.isnan(old) | np.isinf(new) & (new != old)).any():
-            continue
-        without = functools.partial(_results_without, function=function, before=before, now=arrays, position=position)
-        inputs = _floats(before)
-        if _PRODUCT.search(name):  # Each element is judged by whether it is still special without the special operands.
-            of_finite = is_new & _is_special(without(_is_special))
-            of_infinite = is_new & np.isnan(new) & np.isnan(without(np.isnan))
-        else:
-            if not np.isfinite(old).all() and without(_is_special).tobytes() == new.tobytes():
-                inputs = []
-            of_finite = is_new
-            if not all(np.isfinite(each).all() for each in inputs):  # An element may not depend on the special ones.
-                again = without(_is_special, filler=_UNREMARKABLE)
-                of_finite = is_new & ((again == new) | np.isnan(again) & np.isnan(new))
-            of_infinite = is_new & np.isnan(new) & (not any(np.isnan(each).any() for each in inputs))
-        causes = [
-            ("overflow", of_finite & np.isinf(new), f"finite operands give a result that is too large for {new.dtype}"),
-            ("nan", of_finite, "finite operands give a NaN"),
-            ("nan", of_infinite & (not is_explained), "an infinity among the operands gives a NaN"),
-        ]
-        for kind, places, cause in itertools.islice((each for each in causes if each[1].any()), 1):
-            first = ", ".join(map(str, np.argwhere(np.atleast_1d(places))[0].tolist()))
-            where = f"{np.count_nonzero(places):,} of the elements of {results[position]}, first at [{first}]"
-            message = f"in {name}, {cause}. That is so in {where}"
-            is_reported = report_host_finding(kind, name, message, _REMEDIES[kind], {"it is from": stack})
-            overflows = is_reported and kind == "overflow"
-        break
+    if birth := call.birth(is_explained=_follow_overflows(accesses) or _reads_held_overflow(accesses)):
+        is_reported = report_host_finding(birth.kind, name, birth.message, _REMEDIES[birth.kind], {"it is from": stack})
+        overflows = is_reported and birth.kind == "overflow"
     _follow_overflows(accesses, overflows)
-    _held.follow(Command(accesses, stack, lambda: any(arrays[position].itemsize == 2 for position in written)))
+    _held.follow(Command(accesses, stack, call.writes_halves))

@@ -8,9 +8,11 @@ from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.dataflow.liveness import bits
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic.floats import births, memory, narrowing, products, tensor_memory
-from warplens.checks.dynamic.floats.library_code import LibraryCode, Selection
+from warplens.checks.dynamic.floats.library_code import LibraryCode
 from warplens.checks.dynamic.floats.operations import FloatOperation, float_results
 from warplens.checks.dynamic.floats.range_tests import RangeResult, RangeTests, Witness
+from warplens.checks.dynamic.floats.routines import Routines
+from warplens.checks.dynamic.floats.selections import Selection, Selections
 from warplens.checks.dynamic.floats.state import LINE_SHIFT, MEMORY_HAS_TAGS, TAGS, WITNESS_SLOTS, Arithmetic, FloatWarp
 from warplens.checks.dynamic.floats.tags import MEMORY_FLAG, Tags, can_hold_floats
 from warplens.checks.dynamic.undefined_registers import ShadowedRegisters
@@ -72,24 +74,26 @@ class _Analysis:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self.library = LibraryCode(facts)
+        library = LibraryCode(facts)
+        self.routines = Routines(library)
+        self.last_steps = Selections(library)
         self.selections: dict[int, Selection] = {}
-        self.ranges = RangeTests(self.library).results | dict(narrowing.conversions(self.library))
+        self.ranges = RangeTests(library, self.routines.inside).results | dict(narrowing.conversions(library))
         witnesses = dict.fromkeys(each for result in self.ranges.values() for each in result.witnesses)
         self.slots = {each: position % WITNESS_SLOTS for position, each in enumerate(witnesses)}
         self.witnesses: dict[int, list[Witness]] = {}
         for witness in witnesses:
             self.witnesses.setdefault(witness.at, []).append(witness)
         self._lines: dict[object, int] = {}
-        sources = {index: bits(result.registers) for index, result in self.library.returns.items()}
+        sources = {index: bits(result.registers) for index, result in self.routines.returns.items()}
         for index, meaning in facts.semantics.items():
-            if index in self.library.in_routines:
+            if index in self.routines.inside:
                 continue
             writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
             if (
                 len(writes) == 1
                 and (index not in self.ranges or self.ranges[index].is_preset)
-                and (selection := self.library.selection(index, writes[0]))
+                and (selection := self.last_steps.selection(index, writes[0]))
             ):
                 self.selections[index] = selection
             loads = (each for each in meaning.accesses if not isinstance(each, Store))
@@ -126,7 +130,7 @@ class _TaggedInstruction:
         self._needed = set(filter(can_hold_floats, analysis.registers.needed_after(index)))
         code = analysis.facts.code
         self._results = float_results(code.instructions[index].form, code.arch) if index >= 0 else None
-        if index in analysis.library.in_routines:
+        if index in analysis.routines.inside:
             self._return()
             self._effects += meaning.effects
         else:
@@ -195,7 +199,7 @@ class _TaggedInstruction:
         tags = self._tags.of(computed.value if computed else write.value)
         for operation in computed.operations if computed else ():
             tags = tags & ~operation.result.mask | self._result(
-                self._analysis.library.in_context(self._index, operation), word, when
+                self._analysis.last_steps.in_context(self._index, operation), word, when
             )
         if selection := self._analysis.selections.get(self._index):
             is_selected = (word == selection.bits) & (tags == 0) if selection.bits else TRUE
@@ -292,7 +296,7 @@ class _TaggedInstruction:
 
     def _call(self) -> None:
         """If the instruction calls one of the compiler's routines, keep the arguments."""
-        if routine := self._analysis.library.calls.get(self._index):
+        if routine := self._analysis.routines.calls.get(self._index):
             words = [register_leaf(register) for register in routine.arguments]
             rows = [node for word in words for node in (word, self._tags.of(word).node)]
             details = self._analysis.site(self._index, routine.arithmetic), len(words)
@@ -301,7 +305,7 @@ class _TaggedInstruction:
 
     def _return(self) -> None:
         """If the instruction returns from one of the compiler's routines, give the result its tags."""
-        if result := self._analysis.library.returns.get(self._index):
+        if result := self._analysis.routines.returns.get(self._index):
             for register in result.registers:
                 word = Value(register_leaf(register), U32)
                 when = self._guard & result.field.is_special(word) & (register in result.tops)

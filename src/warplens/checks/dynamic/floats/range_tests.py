@@ -7,12 +7,18 @@ The tested value is a *witness*: it is kept when it is tested, and it is later t
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.solver import reachable
-from warplens.checks.dynamic.floats.library_code import LibraryCode
+from warplens.checks.dynamic.floats.library_code import (
+    DOUBLE_FIELD,
+    DOUBLE_NAN,
+    SIGN,
+    SINGLE_FIELD,
+    LibraryCode,
+)
 from warplens.checks.dynamic.floats.operations import FloatField, FloatOperand, compared_by
 from warplens.checks.dynamic.floats.state import Arithmetic
 from warplens.ir import ops
@@ -20,16 +26,13 @@ from warplens.ir.effects import Write
 from warplens.ir.nodes import Node, register_leaf, walk
 from warplens.ir.types import BOOL, F32, F64
 from warplens.ir.values import TRUE, Value
-from warplens.isa.formats import DOUBLE, SINGLE
+from warplens.isa.formats import SINGLE
 from warplens.isa.steps import Step
 from warplens.program.operands import PREDICATE_FILES, Memory, Register
 
-_SINGLE, _DOUBLE = FloatField(SINGLE), FloatField(DOUBLE)
-_DOUBLE_NAN = 0xFFF80000
-_SIGN = 1 << 31
-_FIELDS = {field.infinity | sign: field for field in (_SINGLE, _DOUBLE) for sign in (0, _SIGN)}
-_FIELDS |= {SINGLE.nan: _SINGLE, _DOUBLE_NAN: _DOUBLE}
-_LARGEST_SUBNORMALS = {_SINGLE: 0x7FFFFF, _DOUBLE: 0xFFFFF}
+_FIELDS = {field.infinity | sign: field for field in (SINGLE_FIELD, DOUBLE_FIELD) for sign in (0, SIGN)}
+_FIELDS |= {SINGLE.nan: SINGLE_FIELD, DOUBLE_NAN: DOUBLE_FIELD}
+_LARGEST_SUBNORMALS = {SINGLE_FIELD: 0x7FFFFF, DOUBLE_FIELD: 0xFFFFF}
 _ONE = F64.encode(1.0) >> 32
 _GAMMA_CLAMP, _EXPM1_CLAMP = F32.encode(41.1), F32.encode(88.72284)
 _EXPM1_HALVING = F32.encode(25.0)
@@ -38,7 +41,7 @@ _OLD_GAMMA_CLAMP, _OLD_GAMMA_SPLIT = F32.encode(36.0), F32.encode(34.03)
 """Triton has an older `tgammaf`, which keeps one factor for a last step if its argument is beyond the split."""
 _POWER_LIMIT = F32.encode(152.0)
 _ROOT_OF_TWO_PI = F32.encode(2.5066282746)
-_LEAST_OVERFLOWING = {_SINGLE: F32.encode(9.0), _DOUBLE: F64.encode(9.0) >> 32}
+_LEAST_OVERFLOWING = {SINGLE_FIELD: F32.encode(9.0), DOUBLE_FIELD: F64.encode(9.0) >> 32}
 """No function of the library overflows for an argument of a smaller magnitude, other than at a pole."""
 _SIGN_TESTS = {0, 1, 0xFFFFFFFF}
 _COMPILERS_BANK = 2
@@ -70,12 +73,12 @@ class RangeResult(NamedTuple):
 class RangeTests:
     """The `results` of one kernel's range tests, by the index of the instruction that selects or branches."""
 
-    def __init__(self, library: LibraryCode) -> None:
+    def __init__(self, library: LibraryCode, in_routines: Container[int]) -> None:
         self._library = library
         self._facts = library.facts
         self.results: dict[int, RangeResult] = {}
         for index, meaning in self._facts.semantics.items():
-            if index not in library.in_routines:
+            if index not in in_routines:
                 at_write = itertools.chain(self._at_write(index), self._at_guard(index))
                 found = self._at_branch(index) if transfers(meaning) else at_write
                 if result := next(found, None):
@@ -109,7 +112,7 @@ class RangeTests:
             test, *arms = value.args
             yield from self._old_gamma(index, write.register, test)
             first, second = (self._arm(index, arm) for arm in arms)
-            if is_of_floats and {first, second} == {0, _SINGLE.infinity}:
+            if is_of_floats and {first, second} == {0, SINGLE_FIELD.infinity}:
                 yield from self._saturated_power(index, write)
             for bits, other, chosen in ((second, first, (~Value(test, BOOL)).node), (first, second, test)):
                 found = self._judged(index, write.register, test, bits, other)
@@ -135,13 +138,17 @@ class RangeTests:
         if arm.op is not ops.FNEG:
             return self._library.constant(index, arm)
         bits = self._arm(index, arm.args[0])
-        return None if bits is None else bits ^ _SIGN
+        return None if bits is None else bits ^ SIGN
 
     def _saturated_power(self, index: int, write: Write) -> Iterator[RangeResult]:
         """Yield the infinity that `powf` gives if the logarithm of its result is beyond a limit."""
         at = self._source_of(index, write.when)
-        if at is not None and _POWER_LIMIT in self._library.literals(at) and (witnesses := self._read_as(at, _SINGLE)):
-            yield RangeResult(write.register, _SINGLE, _SINGLE.infinity, witnesses[:1])
+        if (
+            at is not None
+            and _POWER_LIMIT in self._library.literals(at)
+            and (witnesses := self._read_as(at, SINGLE_FIELD))
+        ):
+            yield RangeResult(write.register, SINGLE_FIELD, SINGLE_FIELD.infinity, witnesses[:1])
 
     def _unclamped(self, index: int, register: Register, limit: int) -> Iterator[RangeResult]:
         """Yield the last step of a function that has clamped its argument to a limit, and so has lost an infinity."""
@@ -151,8 +158,8 @@ class RangeTests:
             return (source for sources in reads for source in sources if 0 <= source < at)
 
         tests = [at for at in reachable([index], earlier) if limit in self._library.literals(at)]
-        if tests and (witnesses := self._read_as(max(tests), _SINGLE)):
-            yield RangeResult(register, _SINGLE, None, witnesses[:1])
+        if tests and (witnesses := self._read_as(max(tests), SINGLE_FIELD)):
+            yield RangeResult(register, SINGLE_FIELD, None, witnesses[:1])
 
     def _judged(
         self, index: int, register: Register, test: Node, bits: int | None, other: int | None
@@ -160,10 +167,10 @@ class RangeTests:
         """Yield a result if a test that chooses between the constant `bits` and perhaps an `other` is the library's."""
         if not (field := _FIELDS.get(bits or 0)):
             return
-        tested = self._of_own_nan(index, register, test, field) if bits in (SINGLE.nan, _DOUBLE_NAN) else ()
+        tested = self._of_own_nan(index, register, test, field) if bits in (SINGLE.nan, DOUBLE_NAN) else ()
         if not tested and (at := self._source_of(index, test)) is not None:
             is_saturation = bits == field.infinity and self._saturates(index, at, field)
-            is_pole = (bits or 0) & ~_SIGN == field.infinity and self._follows_nan(index, register)
+            is_pole = (bits or 0) & ~SIGN == field.infinity and self._follows_nan(index, register)
             tested = (
                 self._tested(at) if is_saturation or is_pole else self._of_known_test(index, at, field, bits, other)
             )
@@ -187,7 +194,7 @@ class RangeTests:
 
     def _of_own_nan(self, index: int, register: Register, test: Node, field: FloatField) -> tuple[Witness, ...]:
         """Return the floats by which a test chooses the library's NaN. In a float, that has the bits of `INT_MAX`."""
-        is_float = field is _DOUBLE or self._library.is_step(index, Step.FLOAT_SELECT)
+        is_float = field is DOUBLE_FIELD or self._library.is_step(index, Step.FLOAT_SELECT)
         if not (is_float or self._library.is_among_floats(index, register)):
             return ()
         found: tuple[Witness, ...] = ()
@@ -196,14 +203,14 @@ class RangeTests:
             if self._has_limit([at], field.infinity - 1) or tests_sign and self._library.follows_double_pow(index):
                 found += self._read_as(at, field)
             found += self._tested(at)
-        is_selection = field is _SINGLE and self._library.is_step(index, Step.FLOAT_SELECT)
+        is_selection = field is SINGLE_FIELD and self._library.is_step(index, Step.FLOAT_SELECT)
         return found + (self._dividend(index) if found and is_selection else ())
 
     def _follows_nan(self, index: int, register: Register) -> bool:
         """Whether a branch comes just after one that gives the library's NaN, so that it tests the edge of a domain."""
         earlier = (each for each in self._near(index, _NEAR // 2) if each < index and each in self.results)
         results = (self.results[each] for each in earlier if self._library.is_step(each, Step.BRANCH))
-        has_nan = any(each.register == register and each.bits in (SINGLE.nan, _DOUBLE_NAN) for each in results)
+        has_nan = any(each.register == register and each.bits in (SINGLE.nan, DOUBLE_NAN) for each in results)
         return has_nan and self._library.is_step(index, Step.BRANCH)
 
     def _saturates(self, index: int, at: int, field: FloatField) -> bool:
@@ -211,7 +218,7 @@ class RangeTests:
         nodes = walk(write.value for write in self._library.writes(at))
         if any(node.op is ops.REGISTER and node.detail.file in PREDICATE_FILES for node in nodes):
             return False
-        limits = [bits & ~_SIGN for each in self._compared(at) if (bits := self._library.constant(at, each.word))]
+        limits = [bits & ~SIGN for each in self._compared(at) if (bits := self._library.constant(at, each.word))]
         if field.infinity in limits or self._is_nan_test(at):
             return True
         operands = self._facts.code.instructions[at].form.operands
@@ -231,19 +238,19 @@ class RangeTests:
             and self._library.is_step(at, Step.COMPARE_INTEGERS)
             and self._library.literals(at) <= _SIGN_TESTS
         ):
-            tested = self._read_as(at, _DOUBLE)
+            tested = self._read_as(at, DOUBLE_FIELD)
             # The exponentials saturate by the argument's sign, and `asin` takes the root of a negative number.
-            saturates = bits == _DOUBLE.infinity and other in (0, _ONE | _SIGN) and self._has_nan_test(tested)
-            is_known = len(tested) == 1 and (saturates or bits == _DOUBLE_NAN and self._has_root(tested))
-        elif bits in (SINGLE.nan, _DOUBLE_NAN):
+            saturates = bits == DOUBLE_FIELD.infinity and other in (0, _ONE | SIGN) and self._has_nan_test(tested)
+            is_known = len(tested) == 1 and (saturates or bits == DOUBLE_NAN and self._has_root(tested))
+        elif bits in (SINGLE.nan, DOUBLE_NAN):
             is_known = False
-        elif other == _DOUBLE_NAN:  # `erfinv` and `y1` have a pole at the edge of their domains.
+        elif other == DOUBLE_NAN:  # `erfinv` and `y1` have a pole at the edge of their domains.
             is_known = bool(limits & {0, _ONE})
         elif bits != field.infinity:  # `logb` counts the leading zeros of a subnormal number, unless that is zero.
             near = self._near(at, 2 * _NEAR)
             counts = any(self._library.is_step(each, Step.FIND_HIGHEST_BIT) for each in near)
             is_known = 0 in limits and counts and self._has_limit(near, _LARGEST_SUBNORMALS[field])
-        elif field.infinity | _SIGN in limits:  # `erfinvf` has taken the logarithm of zero.
+        elif field.infinity | SIGN in limits:  # `erfinvf` has taken the logarithm of zero.
             is_known = self._has_root(tested)
         else:
             is_known = self._is_pole(index, tested)
@@ -251,11 +258,11 @@ class RangeTests:
 
     def _dividend(self, index: int) -> tuple[Witness, ...]:
         """Return a float that is tested for being finite to make an arm of a selection, as in `fmodf`."""
-        for _, arm in self._read_as(index, _SINGLE):
+        for _, arm in self._read_as(index, SINGLE_FIELD):
             for step in self._library.producers(index, arm.register):
                 inner = self._source_of(step, *(write.value for write in self._library.writes(step)))
-                if inner is not None and self._has_limit([inner], _SINGLE.infinity - 1):
-                    return self._read_as(inner, _SINGLE)
+                if inner is not None and self._has_limit([inner], SINGLE_FIELD.infinity - 1):
+                    return self._read_as(inner, SINGLE_FIELD)
         return ()
 
     def _is_rounded(self, tested: tuple[Witness, ...]) -> bool:
@@ -296,7 +303,8 @@ class RangeTests:
         return self._library.is_step(index, Step.COMPARE_DOUBLES) and (
             is_direct
             or any(
-                each.word.op is ops.CONSTANT and each.word.detail == _DOUBLE.infinity for each in self._compared(index)
+                each.word.op is ops.CONSTANT and each.word.detail == DOUBLE_FIELD.infinity
+                for each in self._compared(index)
             )
         )
 
