@@ -71,7 +71,7 @@ class DebugAdapter:
                     if command in ("pause", "threads") and self._session:
                         self._answer(request)
                     else:
-                        thread.submit(self._answer, request).add_done_callback(self._report_failure)
+                        thread.submit(self._answer_in_turn, request).add_done_callback(self._report_failure)
             finally:
                 self._is_ending = True
                 if self._session:
@@ -83,9 +83,14 @@ class DebugAdapter:
             self._connection.notify("output", category="stderr", output=f"warplens: internal error: {error!r}\n")
             self._connection.notify("terminated")
 
+    def _answer_in_turn(self, request: Message) -> None:
+        """Forget any pause before the response is sent, since the client may pause or disconnect right after that."""
+        if self._session:
+            self._session.forget_interrupt()
+        if not self._is_ending:
+            self._answer(request)
+
     def _answer(self, request: Message) -> None:
-        if self._is_ending:
-            return
         try:
             body, afterwards = self._handle(request["command"], request.get("arguments") or {})
         except Interrupted:

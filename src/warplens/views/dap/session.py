@@ -39,6 +39,9 @@ class DebugSession:
         """Stop a move that is in progress on another thread."""
         self._cursor.interrupt.set()
 
+    def forget_interrupt(self) -> None:
+        self._cursor.interrupt.clear()
+
     def threads(self, arguments: Message) -> Message:
         """This is safe while a move is in progress, since clients ask for the threads before they pause one."""
         return {"threads": self._threads}
@@ -151,7 +154,6 @@ class DebugSession:
     def _run_command(self, line: str, warp: WarpName, depth: int) -> str:
         self._cursor.warp, self._commands.frame = warp, depth
         before = warp, self._cursor.moment, self._cursor.history
-        self._cursor.interrupt.clear()
         reply = self._commands.run(line)
         if before != (self._cursor.warp, self._cursor.moment, self._cursor.history):
             self._announce_stop("goto")
@@ -213,7 +215,6 @@ class DebugSession:
         debugger = self._debugger
         if is_run and self._has_shown_fault:
             return self._terminate()
-        self._cursor.interrupt.clear()
         try:
             move()
         except Interrupted:
