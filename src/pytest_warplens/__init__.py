@@ -32,11 +32,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
+
+    def is_given(name: str) -> bool:
+        return bool(getattr(options, f"warplens_{name.replace('-', '_')}"))
+
     is_watched = options.warplens and not options.warplens_unwatched
     for name in ("floats", "undefined-stores", "sarif"):
-        if getattr(options, f"warplens_{name.replace('-', '_')}") and not is_watched:
+        if is_given(name) and not is_watched:
             raise pytest.UsageError(f"--warplens-{name} needs --warplens, without --warplens-unwatched")
     if not (options.warplens or options.warplens_coverage):
+        for name in ("time", "json", "perfetto", "save-failures"):
+            if is_given(name):
+                raise pytest.UsageError(f"--warplens-{name} needs --warplens")
         return
     from warplens import Error
     from warplens.dropin import coverage_file, gpu_choice, in_process, results, session
