@@ -9,7 +9,7 @@ _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", cty
 
 
 def exempt(objects: Iterable[object]) -> None:
-    """Have the collector ignore containers that are never part of a cycle. Their reference counts still free them.
+    """Make the collector ignore containers that are never part of a cycle. Their reference counts still free them.
 
     A lifted instruction is a dozen objects, or thirty in a watched run. To visit those again and again, and several
     times more at exit, takes longer than to make them.

@@ -15,7 +15,7 @@ from tools import argument_parser
 PROGRAMS = pathlib.Path(__file__).with_name("pytorch_programs")
 PACKAGES = ["torch==2.11.0", "expecttest", "hypothesis", "ninja", "pytest", "transformers"]
 PARTS = 24
-"""The samples are run in so many processes, one after another, to keep memory low."""
+"""The samples are run in this many processes, one after another, to keep memory low."""
 
 
 def install(folder):

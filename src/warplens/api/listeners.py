@@ -25,7 +25,7 @@ class PendingLaunch(NamedTuple):
 
 class Listener(Protocol):
     def expect(self, kernel: LoadedKernel, wait: Callable[[], None]) -> Callable[[PendingLaunch], None] | None:
-        """Take note that a launch was submitted. Return a function to call just before it runs, if it is wanted.
+        """Note that a launch was submitted. Return a function to call just before it runs, if it is wanted.
 
         `wait` returns once the launch has run.
         """

@@ -121,7 +121,7 @@ class RecordedLaunch:
     def time(
         self, *, gpu: str = "h100", warm: bool = False, advice: bool = True, **options: Unpack[ReplayOptions]
     ) -> "Timing":
-        """Predict the launch's time, as `Kernel.time` does. Of a large grid of like blocks, only a sample runs."""
+        """Predict the launch's time, as `Kernel.time` does. In a large uniform grid, only a sample runs."""
         return self._replay(functools.partial(Kernel.time, gpu=gpu, warm=warm, advice=advice, sample=True), options)
 
     def debug(self, *, floats: bool = False, **options: Unpack[ReplayOptions]) -> "Debugger":

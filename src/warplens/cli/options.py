@@ -108,7 +108,7 @@ class Input:
         return module.values() if self.kernel is None else [module[self.kernel]]
 
     def warm_cache(self, check: bool = False) -> None:
-        """Have an empty cache filled until the command ends, if the input is a source, which is slow to compile."""
+        """Warm an empty cache in the background, if the input is a source, which is slow to compile."""
         if self.file.endswith(".cu"):
             from warplens.dropin import cache_warming
 

@@ -138,7 +138,7 @@ class HostCode:
                     self._use_baseline(region)
 
     def request_optimized(self, variant: Specialization) -> bool:
-        """Have the regions that warps have reached optimized in the background. Return whether all are ready."""
+        """Ask a background process to optimize the regions that warps have reached. Return whether all are ready."""
         if variant in self._tables:
             return True
         with jit.LOCK:

@@ -20,7 +20,7 @@ cudaGraphInstantiate cudaGraphInstantiateWithFlags cudaGraphInstantiateWithParam
 cuStreamSynchronize cudaStreamSynchronize cuStreamQuery cudaStreamQuery
 """
 UNSAFE = frozenset(_UNSAFE.split())
-"""These are forbidden while a capture is active whose mode, and the calling thread's, protects against them."""
+"""The calls that an active capture forbids, unless its mode or the calling thread's mode allows them."""
 
 _NOT_CAPTURABLE = """
 cuStreamSynchronize cudaStreamSynchronize cuStreamQuery cudaStreamQuery
@@ -28,4 +28,4 @@ cuStreamGetFlags cudaStreamGetFlags cuStreamGetId cudaStreamGetId cuStreamGetDev
 cuGraphLaunch cudaGraphLaunch cuGraphUpload cudaGraphUpload cuMemcpyPeerAsync cudaMemcpyPeerAsync
 """
 NOT_CAPTURABLE = frozenset(_NOT_CAPTURABLE.split())
-"""These are forbidden, in any mode, if their stream is being captured."""
+"""The calls that are forbidden, in any mode, if their stream is being captured."""

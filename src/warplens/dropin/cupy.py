@@ -52,7 +52,7 @@ class _Allocator:
             thread.capture_mode = mode
 
     def _free(self, address: int, device: int, stream: Any) -> None:
-        """After a fault the call fails, which the program has no need to hear again."""
+        """Free an array's memory. A failure is ignored, since it only repeats a fault that the program has seen."""
         if not self._system.captures.active:
             with contextlib.suppress(self._cuda.runtime.CUDARuntimeError), self._cuda.Device(device):
                 self._cuda.runtime.freeAsync(address, stream.ptr)

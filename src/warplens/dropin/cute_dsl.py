@@ -54,7 +54,7 @@ def _bind_library(path: Path) -> None:
 
 
 def _bind(runtime: ModuleType) -> None:
-    """Versions before 4.3 have no such library, and use the driver."""
+    """Bind the DSL's runtime libraries. Versions before 4.3 have none, and use the driver."""
     if find := getattr(runtime, "find_runtime_libraries", None):
         for path in find(enable_tvm_ffi=False):
             _bind_library(Path(path).resolve())

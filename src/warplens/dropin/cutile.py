@@ -1,4 +1,4 @@
-"""Have cuTile compile a kernel without TMA, through its own hint, if the driver would have to make its tensor maps.
+"""Make cuTile compile a kernel without TMA, through its own hint, if the driver would have to make its tensor maps.
 
 The maps of such a kernel are hidden parameters, which NVIDIA's driver fills in through an undocumented interface.
 """

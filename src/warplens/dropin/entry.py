@@ -45,7 +45,7 @@ def _address(callback: Any) -> int:
 
 
 def attach() -> None:
-    """Have Python serve all the libraries. Several threads may ask for this at once."""
+    """Connect all the forwarding libraries to their Python definitions. Several threads may ask for this at once."""
     with _attaching:
         _attached_system()
 

@@ -59,7 +59,7 @@ def _are_gpus_hidden() -> bool:
 
 
 def _has_gpu() -> bool:
-    """JAX asks this before it starts its CUDA backend, or when it has none and no platform was chosen."""
+    """Tell JAX whether there is a GPU. It asks before it starts its CUDA backend, or if it has no such backend."""
     if "cuda" not in sys.modules["jax._src.xla_bridge"]._backend_factories:  # noqa: SLF001
         if sys.modules["jax"].config.values.get("jax_platform_name") != "cpu":
             say(_ON_THE_CPU.format(cause=_HIDDEN if _are_gpus_hidden() else _NO_PLUGIN), once=True)
@@ -79,7 +79,7 @@ def replace_search() -> None:
 
 
 def _choose_defaults() -> None:
-    """XLA takes the last value of a flag, so the program's own flags win."""
+    """Put our flags before the program's own, which win because XLA takes the last value of a flag."""
     given = os.environ.get("XLA_FLAGS", "")
     flags = _OWN_CONVOLUTIONS if settings().autotuning == Autotuning.ALL else f"{_OWN_CONVOLUTIONS} {_NO_AUTOTUNING}"
     is_file = bool(given.strip()) and not given.lstrip().startswith("--")
@@ -90,7 +90,7 @@ def _choose_defaults() -> None:
 
 
 def _adapt(plugin: ModuleType) -> None:
-    """The plugin is about to ask the libraries for their versions, and the program has set its variables by now."""
+    """Adapt the plugin before it asks the libraries for their versions. The program has set its variables by now."""
     replace_search()
     _rebind_plugin()
     _choose_defaults()

@@ -98,7 +98,7 @@ class ThreadPool:
         self._state.leader = worker.record
 
     def lend(self, worker: Worker) -> bool:
-        """Have a helper run a worker until its deadline. Return False if the system gives no more threads."""
+        """Lend a worker to a helper, to run until its deadline. Return False if the system gives no more threads."""
         if not self._free:
             self._add_helper()
         if not (self._free[-1].thread or _start_thread(self._free[-1])):

@@ -44,7 +44,7 @@ class Request:
     coverage: CounterStore | None = None
     """Where the launch and its child grids count the threads that run each part of their code."""
     gives_up: Callable[[float], bool] | None = None
-    """If others can change the memory, this decides whether a kernel that has spun for so many seconds is deadlocked.
+    """If others can change the memory, this decides whether a kernel that has spun for some seconds is deadlocked.
     """
 
 

@@ -15,7 +15,7 @@ _MATRIX_RUNS_WHEN_HOT = 1 << 16  # Its time goes to routines, which optimizing m
 _PATIENCE = 128
 """A kernel waits for optimized code once it is this many times as hot. It has then lost as much time as that takes."""
 _DRAFT_INSTRUCTIONS = 1 << 26
-"""After so many warp instructions under observers, their drafts have lost as much time as optimizing them takes."""
+"""After this many warp instructions under observers, their drafts have lost as much time as optimizing them takes."""
 _DRAFT_INSTRUCTIONS_IN_A_LOOP = 1 << 22
 
 

@@ -38,7 +38,7 @@ def end_at_exit(first: Warp, warps: int, instructions: int) -> None:
 
 @native
 def _keeps_slot(worker: WorkerState, instructions: int) -> int:
-    """Return whether a round of so many instructions is followed by one for all warps of the same slot."""
+    """Return whether a round of this many `instructions` is followed by one for all warps of the same slot."""
     return worker.slots == 1 and not worker.launch.seed and worker.retired + instructions < worker.deadline
 
 

@@ -14,7 +14,7 @@ from warplens.native.records import Array, Record
 from warplens.runtime.state import Stop, WorkerState
 
 _FOR_EVER = -1
-_SPINS = 8000  # The helpers of a launch end close together, and waking a thread takes longer than so many tries.
+_SPINS = 8000  # The helpers of a launch end close together, and waking a thread takes longer than this many tries.
 
 
 class Activity(IntEnum):

@@ -288,7 +288,7 @@ class WorkerState(Record):
     retired: int
     deadline: int
     pause_at: int
-    """Unless this is 0, a worker that has retired so much stops for its observer when it has no running block."""
+    """Unless this is 0, a worker that has retired this much stops for its observer when it has no running block."""
     fixed_time: int
     stop: int
     warp: int

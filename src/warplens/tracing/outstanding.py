@@ -10,7 +10,7 @@ from warplens.program.instruction import SCOREBOARDS
 _DEEPEST = 64
 
 RECENT_STEPS = 4096
-"""Replaying so many of a warp's last steps is taken to find all that it has outstanding."""
+"""Outstanding operations are looked for among this many of a warp's last steps."""
 
 
 class Outstanding:

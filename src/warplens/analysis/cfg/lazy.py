@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 
 class LazyList(Sequence[_T]):
-    """Has `items`, in which `make(index)` replaces a None when that is read.
+    """Wraps a list of `items`. An item that is None is replaced by `make(index)` when it is first read.
 
     `make` runs in an empty context, so an item is the same whoever reads it first. Two threads may both make it. No
     item may refer to the list.

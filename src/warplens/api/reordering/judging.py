@@ -16,7 +16,7 @@ _FIRST_RUNS = 4
 
 
 class Judgement(NamedTuple):
-    """`suspects` are the most surely wrong of the `unexplained` bytes. The seed `schedule` changes the result.
+    """The `unexplained` bytes, of which the `suspects` are most surely wrong. The seed `schedule` changes the result.
 
     If it `may_be_chance`, every unexplained element varies with order, and breaks no bound or invariant.
     """

@@ -1,7 +1,7 @@
 """Find groups of warps that share a named barrier with nothing to make them take turns.
 
-A barrier with a count is complete once any so many threads have arrived. So an arrival that does not follow the end of
-the previous phase could have taken another warp's place in that phase.
+A barrier with a count is complete once that many threads have arrived, whichever they are. So an arrival that does not
+follow the end of the previous phase could have taken another warp's place in that phase.
 """
 
 from warplens.checks.dynamic import order, table

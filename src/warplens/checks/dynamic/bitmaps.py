@@ -76,7 +76,7 @@ def lanes_with_clear_bits(bitmap: Bitmap, offsets: Words, lanes: int, size: int)
 
 @native
 def add_all(bitmap: Bitmap, other: Bitmap) -> None:
-    """Set the bits that another bitmap has. The `count` is not kept up."""
+    """Set the bits that another bitmap has. This does not update `count`."""
     if other.high:
         for line in range(other.low >> _LINE_SHIFT, (other.high - 1 >> _LINE_SHIFT) + 1):
             place = bitmap.start + 8 * ROW * line

@@ -1,4 +1,4 @@
-"""The fast paths, which check and record the accesses that clearly race with nothing and fit a cell's three slots.
+"""The race detector's fast paths, for the accesses that clearly race with nothing and fit a cell's three slots.
 
 The first slot has the latest write, and the others have reads. If the latest write is an atomic, the second slot may
 instead have an earlier write, and the third is then empty. If it is strong, the reads that could observe it are later.

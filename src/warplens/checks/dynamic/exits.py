@@ -1,4 +1,4 @@
-"""The exits of single lanes, which matter in clusters, with bulk copies, and at barriers for a part of a block."""
+"""Track the exits of single lanes, which matter in clusters, with bulk copies, and at barriers for part of a block."""
 
 from warplens.checks.dynamic import lifetimes, order
 from warplens.checks.dynamic.barriers import current_phase, release_view

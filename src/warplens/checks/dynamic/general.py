@@ -104,7 +104,7 @@ def _with_record(access: CellAccess, old: AccessHistory, record: int, value: int
 @native
 @noinline
 def _unsettled(access: CellAccess, address: int) -> AccessHistory:
-    """Exchange a reference to a history for one to its entries that are not settled, or to none."""
+    """Return the entries of a history that are not settled, or null. The reference to the history is used up."""
     watched = watched_warp(access.warp)
     old = AccessHistory.at(address)
     if address and access.is_shared and old.interval != watched.block.interval:

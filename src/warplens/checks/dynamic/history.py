@@ -131,7 +131,7 @@ def _copy_entry(target: HistoryEntry, source: HistoryEntry) -> None:
 @native
 @noinline
 def _moved(watched: WatchedWarp, old: AccessHistory, capacity: int) -> AccessHistory:
-    """Exchange a reference to a history, or to none, for a copy. The result is null if there is no memory for it."""
+    """Copy a history, which may be null, and drop the reference to it. Return null if there is no memory."""
     checker = watched.checker
     new = AccessHistory.at(checker.histories.free[lowest(capacity)])
     if new.address:
@@ -159,7 +159,7 @@ def _moved(watched: WatchedWarp, old: AccessHistory, capacity: int) -> AccessHis
 
 @native
 def unshared(watched: WatchedWarp, history: AccessHistory) -> AccessHistory:
-    """Exchange a reference to a history, or to none, for one to a history that may be changed."""
+    """Return a history that may be changed (copy on write). This uses up the given reference, which may be null."""
     if history.address and history.references == 1:
         return history
     return _moved(watched, history, history.capacity if history.address else 2)
@@ -176,7 +176,7 @@ def latest_sequence(history: AccessHistory) -> int:
 @native
 @noinline
 def added(access: CellAccess, history: AccessHistory, record: int, lanes: int, value: int, since: int) -> AccessHistory:
-    """Exchange a reference to a history, or to none, for one to a history with another entry.
+    """Return a history with one more entry. This uses up the given reference, which may be null.
 
     The access joins the last entry of its strength instead, if that is alike and has a sequence number above `since`.
     """

@@ -1,4 +1,4 @@
-"""Find uses of an mbarrier that could have come in another phase than they did.
+"""Find the uses of an mbarrier that another order of threads could have put in a different phase.
 
 A test names a phase only by its parity. So it passes if it comes two phases early, and fails if it comes one late. An
 arrival that comes a phase early counts towards the wrong one.

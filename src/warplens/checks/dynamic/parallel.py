@@ -45,11 +45,11 @@ if TYPE_CHECKING:
     from warplens.checks.dynamic.floats.observer import FloatChecker
 
 FIRST_PAUSE = 1 << 15
-"""After so many warp instructions, a run first looks at how long it will take."""
+"""A run first estimates how long it will take after this many warp instructions."""
 _FIRST_REVIEW_SECONDS = 0.25
 _HUGE_SAVED_BYTES = 4 * shadow_memory.LARGE_BYTES
 _BYTES_FOR_A_THREAD = 1 << 25
-"""Workers' bitmaps are compared on a thread for each so many bytes of a window that they have used."""
+"""Workers' bitmaps are compared on several threads, each of which gets about this many bytes of a window."""
 _GROWTH = 4  # Each pause and each review comes this many times as late as the one before.
 
 _serial = weakref.WeakSet[CheckerInstrument]()

@@ -152,7 +152,7 @@ def defer_atomic(warp: Warp, lanes: int, size: int, record: int, mode: int) -> i
 
 @native
 def make_way(warp: Warp, lanes: int, size: int, mode: int) -> None:
-    """Bring the cells up to date for an access that is not deferred."""
+    """Replay the log into the cells, as far as an access that is not deferred needs that."""
     watched = watched_warp(warp)
     block = watched.block
     cells = block.cells[0]

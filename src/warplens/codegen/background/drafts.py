@@ -1,4 +1,4 @@
-"""Have the native modules that are running as drafts optimized in the background. See `native.linking`."""
+"""Optimize the native modules that are running as drafts, in a background process. See `native.linking`."""
 
 import os
 

@@ -97,7 +97,7 @@ def _indexed_loads(values: Lowering, effects: list[MemoryEffect]) -> dict[Memory
 
 
 def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns, may_roll: bool = False) -> None:
-    """Store a block's registers. Of those in `by_bases`, only a base for each row of the pattern is stored.
+    """Store a block's registers. A register in `by_bases` is stored as one base for each row of its pattern.
 
     With `may_roll`, long arithmetic is emitted as a loop over the lane groups.
     """

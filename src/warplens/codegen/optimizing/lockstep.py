@@ -89,7 +89,7 @@ class Lockstep:
                 require(warp, Warp, field, value)
 
     def _end_round(self, trace: Trace) -> None:
-        """Go on to the next round if it has a trace and the scheduler would run it next, and else return."""
+        """Go on to the next round if it has a trace and the scheduler would run it next, and otherwise return."""
         out = self._out
         name = [] if trace.barrier is None else [trace.barrier]
         first = out.value(f"ptrtoint ptr {WARP} to i64")

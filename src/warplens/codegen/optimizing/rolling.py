@@ -58,9 +58,9 @@ class RolledArithmetic:
             registers.store_groups(inner, vectors, range(together))
 
     def _rebuild(self, known: dict[Node, Node]) -> list[Node]:
-        """Enter each operation in `known`, on the inputs there. Return the new operations in their order.
+        """Rebuild each operation on the inputs in `known`, and add it there. Return the new operations in order.
 
-        One group has no other to fill its waits, so each sum is rearranged to add its latest term last.
+        One lane group has no other work to hide latencies, so each sum is reassociated to add its latest term last.
         """
         depths: Counter[Node] = Counter()
         addends = {arg for node in self._operations if _is_sum(node) for arg in node.args if self._uses[arg] == 1}

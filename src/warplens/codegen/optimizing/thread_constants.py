@@ -42,7 +42,7 @@ class ThreadConstants:
         self._tables = tables
 
     def expression(self, root: Node) -> Node | None:
-        """Return a value in terms of the thread's index alone, or None if it is no thread constant."""
+        """Return a value in terms of the thread's index alone, or None if it is not a thread constant."""
         known = self._expressions
         for node in walk([root], known):
             args = [found for arg in node.args if (found := known[arg])]

@@ -24,7 +24,7 @@ class Library(NamedTuple):
     modules: tuple[str, ...] = ()
     """The modules of `dropin.libraries` that define its functions. They are imported at its first call."""
     statuses: Mapping[str, str] = {}
-    """Its own status for each of the driver's, both by their names in C. Any other failure is `failure_status`."""
+    """Maps the driver's statuses to the library's, by their names in C. Any other failure is `failure_status`."""
     failure_status: str = ""
     structures: tuple[str, ...] = ()
     """The structures that it needs although no function's declaration names them."""

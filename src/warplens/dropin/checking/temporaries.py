@@ -45,7 +45,7 @@ def _bytes_with(mark: Mark, footprint: Footprint, offsets: _Offsets) -> NDArray[
 
 
 def _count(mark: Mark, marks: NDArray[np.uint16]) -> int:
-    """Return the number of bytes that are read, or that are written."""
+    """Return the number of bytes that have a mark, which is `READ` or `WRITTEN`."""
     return sum(int(np.count_nonzero(marks & (mark << byte | _STRONG[mark]))) for byte in range(4))
 
 
@@ -131,7 +131,7 @@ class _Values:
         return max(_count(Mark.READ, read[written & ANY_WRITE != 0]) for read, written in pairs)
 
     def note_launch(self, launch: Command) -> None:
-        """Take the unread values for skipped, if a kernel had a pointer to their run of written words."""
+        """Count the unread values as consumed, if a kernel had a pointer into their run of written words."""
         if not (self.fates == _Fate.UNREAD).any():
             return
         self.is_inner_step = self.is_inner_step or is_same_call(launch.stack, self.stack)
@@ -175,7 +175,7 @@ class HeldFinding:
         return any(each.used(Mark.READ, accesses).any() for each in self.values)
 
     def add_results(self, command: Command, has_halves: bool) -> bool:
-        """Take each special float that a command has written for one of ours, and return whether there is any."""
+        """Attribute each special float that a command has written to this finding. Return whether there is any."""
         tops = [top | sign for top in _NANS + _INFINITIES * self.is_overflow for sign in (0, _SIGN)]
         before = len(self.values)
         for access in command.accesses:

@@ -38,7 +38,7 @@ _TOLERANCE = 0.02
 _KEPT_VARIANTS = 4
 _KEPT_CONFIGURATIONS = 4096
 _POLLING_BUDGET = 1 << 26
-"""The instructions for a kernel that polls. It may be waiting for the host, which never writes to a private copy."""
+"""The instruction budget of a kernel that polls. It may wait for the host, which never writes to a private copy."""
 _USUAL_CYCLES = 8
 """The cycles that a warp takes for an instruction, as far as its timers know before there is a prediction."""
 _MOST_CORRECTIONS = 2
@@ -146,7 +146,7 @@ class TimedLaunch:
         return found
 
     def _run_again(self, run: RunLaunch, alike: Sequence[_Prediction]) -> _Prediction:
-        """Run, and choose among some predictions. If none fits, make one on what the launch has overwritten."""
+        """Run the launch, and choose a prediction that fits. If none does, predict it on its memory as that was."""
         latest = alike[0]
         needs_memory = self._history.dependence.memory_decides_branches
         overwritten = self._memory.saved(self._memory.absolute(latest.writes)) if needs_memory else []

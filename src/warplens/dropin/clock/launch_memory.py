@@ -27,7 +27,7 @@ class RelativeSpan(NamedTuple):
 
 
 def _copied(buffer: Buffer) -> Buffer:
-    """Copy a buffer. Of a reserved range, only the mapped parts exist."""
+    """Copy a buffer. If it is a reserved range, only its mapped parts are copied."""
     memory = np.frombuffer(reserved(buffer.bytes.size, "to predict a launch"), np.uint8)
     for start, end, *_ in [(0, memory.size)] if buffer.parts is None else buffer.parts:
         memory[start:end] = buffer.bytes[start:end]
@@ -43,7 +43,7 @@ def _contents(buffer: Buffer, span: Span) -> list[Bytes]:
 
 
 class LaunchMemory:
-    """The memory of a launch that has not run yet. Of its parameters, only the `words` count, as in `Dependence`."""
+    """The memory of a launch that has not run yet. Only the `words` of its parameters matter: see `Dependence`."""
 
     def __init__(self, launch: Launch, words: Container[int] | None) -> None:
         assert isinstance(launch.request.args, ResidentArguments)
@@ -65,7 +65,7 @@ class LaunchMemory:
         return None
 
     def signature(self) -> tuple[object, ...]:
-        """Return the parameters that count. Of a pointer, only its alignment counts, and which others it equals."""
+        """Return the parameters that decide the work. A pointer is reduced to its alignment and its aliases."""
         parameters = bytearray(self._arguments.parameters)
         for offset in self._pointers:
             parameters[offset : offset + 8] = bytes(8)
@@ -95,7 +95,7 @@ class LaunchMemory:
         return [span._replace(address=span.address + starts[parameter]) for parameter, span in spans]
 
     def extended(self, spans: Sequence[Span], factor: float) -> list[Span]:
-        """Guess a launch's spans from those of its first blocks. Each grows up to the next span, pointer or end."""
+        """Extrapolate the spans of a launch's first blocks. Each grows at most to the next span, pointer or end."""
         limits = {*(span.address for span in spans), *(each - each % _GRANULE for each in self._pointers.values())}
         grown = []
         for span in spans:

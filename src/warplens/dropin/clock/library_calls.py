@@ -193,7 +193,7 @@ def _transform_terms(call: LibraryCall) -> tuple[list[float], list[float]]:
 
 
 def terms(call: LibraryCall, memory_slowdown: float = 1) -> list[float]:
-    """Return the terms of a call that is no product: first those of latency, then those that grow with its data."""
+    """Return the terms of a call that is not a product: first those of latency, then those that grow with its data."""
     megabytes = call.bytes_moved / _MEGA * memory_slowdown
     if call.function in _TRANSFORMS:
         fixed, scaled = _transform_terms(call)

@@ -36,7 +36,7 @@ class DeviceSchedule:
         self._gaps = parameters.gaps
         self._l2 = L2Contents(parameters.gpu, parameters.l2)
         self._uses: list[_Use] = []
-        """These are sorted by their ends."""
+        """The uses that later operations may overlap, sorted by their ends."""
 
     def forget_before(self, time: float) -> None:
         """Drop what no later operation can overlap, because none will start before `time`."""

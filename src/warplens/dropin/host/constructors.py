@@ -55,7 +55,7 @@ def _interpreter_mappings() -> list[objects.Mapping]:
 
 
 def prepare(soname: str) -> None:
-    """Call this once. `soname` is that of a library which has found the interpreter's functions."""
+    """Install the hooks, once. `soname` names a library which has found the interpreter's functions."""
     threads.objections.append(_is_in_constructor)
     key = ctypes.c_uint()
     if _LIBC.pthread_key_create(ctypes.byref(key), None):

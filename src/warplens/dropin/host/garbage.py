@@ -93,7 +93,7 @@ def _is_disabled_for_calls() -> bool:
 
 
 def _after_fork() -> None:
-    """The child has only the thread that forked."""
+    """Reset the state in a forked child, which has only the thread that forked."""
     global _collector
     _collector = threading.Lock()
     if _is_disabled_for_calls():

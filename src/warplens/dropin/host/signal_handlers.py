@@ -136,7 +136,7 @@ def install() -> None:
 
 
 def _wrap_existing_handlers() -> None:
-    """Only the main thread may do this. A native handler that has since replaced Python's own stays in place."""
+    """Wrap the handlers, on the main thread. A native handler that has since replaced Python's own stays in place."""
     global _needs_wrapping
     _needs_wrapping = False
     action = ctypes.create_string_buffer(_SIGACTION_BYTES)
@@ -215,7 +215,7 @@ _DELIVERY = _Delivery()
 
 
 def block_during_calls() -> None:
-    """Have the native code block asynchronous signals, so that no C handler can interrupt the interpreter."""
+    """Make the native code block asynchronous signals, so that no C handler can interrupt the interpreter."""
     global _signal_mask_key
     key = ctypes.c_uint()
     _LIBC.pthread_key_create(ctypes.byref(key), None)

@@ -14,7 +14,7 @@ from warplens.dropin.session import not_run
 from warplens.dropin.status import Failure, Status
 
 BLOCK = 64
-"""A workspace with room for so many columns lets LAPACK work in blocks."""
+"""A workspace with room for this many columns lets LAPACK work in blocks."""
 
 
 def require_scipy(call: ApiCall) -> None:

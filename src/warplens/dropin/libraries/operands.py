@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from warplens.dropin.clock.order import TimeCursor
 
 _QUICK_ELEMENTS = 1 << 16
-"""A computation on at most so many elements runs in the call that submits it."""
+"""A computation on at most this many elements runs in the call that submits it."""
 
 
 class Lookup(Protocol):

@@ -23,9 +23,9 @@ _SHORT_FP8_SUMS = 89, 90
 _FP8_SUM_BITS = 13
 _FP8_STEP = 32
 _FP8_PROMOTION_PERIOD = 128
-"""Without fast accumulation, a partial sum moves to single precision after so many products."""
+"""Without fast accumulation, a partial sum moves to single precision after this many products."""
 _HALF_STEP = 16
-"""One tensor core instruction adds so many products of 16-bit numbers before it rounds."""
+"""One tensor core instruction adds this many products of 16-bit numbers before it rounds."""
 _SPLITS = 8
 _CACHED_ELEMENTS = 1 << 18
 
@@ -99,7 +99,7 @@ def _to_half(values: Array) -> Array:
 
 
 def _truncated(values: Array, fraction_bits: int) -> Array:
-    """Drop all but so many bits after the point of double-precision numbers."""
+    """Truncate double-precision numbers to a given number of bits after the point."""
     kept = np.uint64((1 << 64) - (1 << (52 - fraction_bits)))
     return np.asarray(values.view(np.uint64) & kept).view(np.float64)
 

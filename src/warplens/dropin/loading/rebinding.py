@@ -24,7 +24,10 @@ _LIBC = ctypes.CDLL(None)
 
 
 def _write_dlsym() -> FunctionWriter:
-    """A search of the stand-ins' file goes on into the C library, so a result counts only if it lies in that file."""
+    """Emit a `dlsym` that looks among the stand-ins first.
+
+    A search of their file goes on into the C library, so a result counts only if it lies in that file.
+    """
     code = FunctionWriter("own_dlsym", "ptr", ["ptr %handle", "ptr %name"])
     own = code.call("ptr", "dlsym", ("ptr", code.external("stand_ins")), ("ptr", "%name"))
     code.require(code.value(f"icmp uge ptr {own}, {code.external('first_stand_in')}"), "other")
@@ -38,7 +41,10 @@ def _write_dlsym() -> FunctionWriter:
 
 
 def _write_syscall() -> FunctionWriter:
-    """A thread has the interpreter's lock if the current thread state is its own. Taking the lock keeps `errno`."""
+    """Emit a `syscall` that releases the interpreter's lock for a wait on a futex.
+
+    A thread has that lock if the current thread state is its own. Taking the lock again keeps `errno`.
+    """
     arguments = [("i64", f"%a{number}") for number in range(7)]
     code = FunctionWriter("own_syscall", "i64", [" ".join(each) for each in arguments])
     code.require(code.value(f"icmp eq i64 %a0, {this_processor().system_calls['futex']}"), "plain")

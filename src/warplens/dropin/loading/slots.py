@@ -1,4 +1,4 @@
-"""Change the slots through which a loaded file calls the functions that it imports."""
+"""Change the slots of the global offset table, through which a loaded file calls the functions that it imports."""
 
 import ctypes
 import mmap
@@ -37,7 +37,7 @@ def _slots(first: objects.Mapping, substitutes: Mapping[str, int]) -> dict[int, 
 
 
 def substitute(mappings: list[objects.Mapping], substitutes: Mapping[str, int]) -> None:
-    """Have the files that these mappings belong to call other functions, whose addresses are given by name."""
+    """Redirect the imports of the files that these mappings belong to. `substitutes` has an address for each name."""
     for path in {each.path for each in mappings}:
         own = [each for each in mappings if each.path == path]
         for address, function in _slots(own[0], substitutes).items():

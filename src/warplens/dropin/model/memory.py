@@ -377,7 +377,7 @@ class MemoryManager:
         return ResolvedRange(found.backing[offset : offset + size], found) if found.covers(offset, size) else None
 
     def describe(self, address: int) -> str:
-        """Word an address for a message, as an offset in the nearest allocation."""
+        """Describe an address for a message, as an offset in the nearest allocation."""
         window = _nearest_window(address)
         if found := self._by_window.get(address >> WINDOW_BITS) or self._by_window.get(window):
             return f"offset {address - found.address} of {found.name}, which has {found.size:,} bytes"

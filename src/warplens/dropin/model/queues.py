@@ -152,7 +152,7 @@ class ContextWork:
             self.stream_order = order.StreamOrder(timeline.simulated_clock, device, self.legacy)
 
     def has_failed_since(self, recoveries: int) -> bool:
-        """Whether there has been a fault since the context had recovered from so many."""
+        """Whether there has been a fault since the context had made the given number of recoveries."""
         return bool(self.fault) or self.recoveries != recoveries
 
     def last_operations(self, queue: "Queue | None" = None) -> Sequence["Operation"]:

@@ -77,7 +77,7 @@ class FunctionResources:
         return validation.blocks_per_sm(self._kernel, self._arch, threads, dynamic_shared, self._carveout)
 
     def available_shared(self, blocks: int, threads: int) -> int:
-        """Return the largest dynamic shared memory with which an SM holds so many blocks.
+        """Return the largest dynamic shared memory with which an SM holds a given number of blocks.
 
         Like an H100's driver, this does not subtract the reserved shared memory.
         """

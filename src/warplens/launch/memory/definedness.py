@@ -44,7 +44,7 @@ def defined_bytes(state: DefinedBits, chunk: int) -> int:
 @native
 @inline
 def set_bytes(state: DefinedBits, chunk: int, mask: int, defined: int) -> None:
-    """Of the bytes of a chunk in `mask`, mark those in `defined` as defined as a whole, and the others as not."""
+    """Update the bytes of a chunk that are in `mask`: those in `defined` become wholly defined, and the others not."""
     place = state.bitmap + 8 * chunk
     if mask == -1:
         poke(place, 8, defined ^ state.inversion)

@@ -43,7 +43,7 @@ class DebugSession:
         self._cursor.interrupt.clear()
 
     def threads(self, arguments: Message) -> Message:
-        """This is safe while a move is in progress, since clients ask for the threads before they pause one."""
+        """List the threads. This is safe during a move, since clients ask for the threads before they pause one."""
         return {"threads": self._threads}
 
     def _list_threads(self) -> None:

@@ -124,7 +124,7 @@ def _only_passes_on(warp: Warp, lanes: int, result: int, first: int, second: int
 @native
 @noinline
 def on_special(warp: Warp, pc: int, lanes: int, site: int, result: int, first: int, second: int, third: int) -> int:
-    """Give the tags of a special result. The rows have its word, and then each operand's word and tags.
+    """Return the tags of a special result. The rows have its word, and then each operand's word and tags.
 
     The last four arguments are layouts, and that of an absent operand is zero.
     """
@@ -157,7 +157,7 @@ def on_routine_call(warp: Warp, pc: int, lanes: int, site: int, count: int) -> i
 @native
 @noinline
 def on_special_return(warp: Warp, pc: int, lanes: int, layout: int) -> int:
-    """Give the tags of a routine's special result, as if its call had been one instruction."""
+    """Return the tags of a routine's special result, as if its call had been one instruction."""
     own = float_warp(warp)
     for lane in bits(lanes):
         for i in range(MOST_OPERANDS):
@@ -181,7 +181,7 @@ def on_witness(warp: Warp, pc: int, lanes: int, slot: int, layout: int) -> int:
 @native
 @noinline
 def on_out_of_range(warp: Warp, pc: int, lanes: int, site: int, layout: int, first: int, last: int) -> int:
-    """Give the tags of a math function's special result, whose operands are the witnesses in one or two slots."""
+    """Return the tags of a math function's special result, whose operands are the witnesses in one or two slots."""
     own = float_warp(warp)
     for lane in bits(lanes):
         for i in range(MOST_OPERANDS):

@@ -1,4 +1,4 @@
-"""Word the births whose tags have reached global memory."""
+"""Make a finding of each birth whose tag has reached global memory."""
 
 import math
 import struct
@@ -53,7 +53,7 @@ _MASKS = "handle the infinite operand separately; in a softmax, that is a row or
 
 
 class _Float(NamedTuple):
-    """A decoded reading. Of a double, only the high word is known, which has six digits."""
+    """A decoded reading. Only the high word of a double is known, which gives it six digits."""
 
     value: float
     type: str
@@ -73,7 +73,10 @@ def _decoded(reading: int) -> _Float:
 
 
 def _of_quotient(result: _Float, operands: list[_Float]) -> tuple[str, str]:
-    """Word a division. A fast one multiplies by a reciprocal, and a routine's arguments are in no known order."""
+    """Return the cause and the remedy for a division.
+
+    A fast division multiplies by a reciprocal, and the order of a routine's arguments is not known.
+    """
     if operands[-1].is_step:
         reciprocal = operands[-1].value
         operands = [operands[0], operands[-1]._replace(value=1 / reciprocal if reciprocal else math.inf)]

@@ -118,7 +118,7 @@ def _words_of(value: Value) -> list[Value]:
 
 
 class _TaggedInstruction:
-    """Adds to one instruction's effects, and leaves the result in `meaning`. An `index` of -1 is no kernel's own."""
+    """Adds to one instruction's effects, and leaves the result in `meaning`. An added instruction has `index` -1."""
 
     def __init__(self, analysis: _Analysis, index: int, meaning: Semantics) -> None:
         self._analysis = analysis

@@ -11,11 +11,7 @@ from collections.abc import Iterator
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
-from warplens.checks.dynamic.floats.operations import (
-    FloatField,
-    FloatOperation,
-    float_results,
-)
+from warplens.checks.dynamic.floats.operations import FloatField, FloatOperation, float_results
 from warplens.checks.dynamic.floats.state import Arithmetic
 from warplens.ir import ops
 from warplens.ir.effects import Branch, Write

@@ -20,7 +20,7 @@ from warplens.runtime.units import bulk
 from warplens.runtime.units.access import full_address, host_address, window_of
 
 SLACK_BYTES = 32
-"""The tags of a memory are followed by so many bytes, since a wide load may go past its end."""
+"""The tags of a memory are followed by this many bytes, since a wide load may go past its end."""
 _FLAG = register_offset(MEMORY_HAS_TAGS)
 _BIRTH_WORDS = size_of(Birth) // 8
 
@@ -135,7 +135,7 @@ def on_store(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
 @native
 @noinline
 def on_load(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
-    """Give the tags of the words that a load has read. The rows have the two words of its address."""
+    """Return the tags of the words that a load has read. The rows have the two words of its address."""
     rows = warp.worker.operands
     for lane in bits(lanes):
         source = tags_at(warp, lane, space, full_address(warp, space, rows[lane], rows[WARP_SIZE + lane]))
@@ -146,7 +146,7 @@ def on_load(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
 
 @native
 def follow_copy(state: FloatState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    """A unit reports a batch of loads just before the batch of stores that they feed, so the lanes of the two match."""
+    """Move the tags of a bulk copy. The unit reports each batch of loads just before its stores, in the same lanes."""
     worker = warp.worker
     for lane in bits(lanes):
         address = full_address(warp, space, worker.low[lane], worker.high[lane])

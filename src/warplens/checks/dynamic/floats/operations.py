@@ -33,7 +33,7 @@ _ONLY_MOVE = frozenset({ops.SELECT, ops.FNEG, ops.FABS})
 
 
 class FloatField(NamedTuple):
-    """A float whose sign is in byte number `top` of a word. Of a double, that word is the high one."""
+    """A float whose sign is in byte number `top` of a word. For a double, that is its high word."""
 
     format: FloatFormat
     top: int = 3

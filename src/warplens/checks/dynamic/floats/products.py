@@ -62,7 +62,7 @@ def _element(layout: int, position: int) -> int:
 
 @native
 def note_factors(state: FloatState, line: int, word: int, tags: int, layout: int) -> None:
-    """Keep a word's infinity or NaN for a line. One with a tag goes before any other."""
+    """Record a word's infinity or NaN for a `line`, which is a row of A or a column of B. A tagged one is preferred."""
     for position in range(_elements_in(layout)):
         factor = reading(word, tags, _element(layout, position))
         place = 2 * line + (beyond_infinity(factor) > 0)
@@ -138,7 +138,7 @@ def on_special_sums(
     rights: int,
     is_placed: int,
 ) -> int:
-    """Give the tags of a warp's product. `total`, `left` and `right` are layouts, each followed by its count of words.
+    """Return the tags of a warp's product. `total`, `left` and `right` are layouts, each before its count of words.
 
     The rows have each word of the results with its addend and that one's tags, and then each factor with its tags.
     Unless the product `is_placed`, its fragments have another layout than the usual one.

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import has_action, transfers
 from warplens.checks.dynamic.floats.library_code import DOUBLE_FIELD, SINGLE_FIELD, LibraryCode
-from warplens.checks.dynamic.floats.operations import (
-    FloatField,
-)
+from warplens.checks.dynamic.floats.operations import FloatField
 from warplens.checks.dynamic.floats.state import MOST_OPERANDS, Arithmetic
 from warplens.ir import ops
 from warplens.ir.effects import Action, Branch
@@ -59,9 +57,8 @@ class Routines:
             if name := _MATH_FUNCTION.fullmatch(function):
                 self._add_function(range(start, end), name)
             elif name := _FLOAT_ROUTINE.search(function):
-                self._add_routine(
-                    range(start, end), _ROUTINES[name[1]], SINGLE_FIELD if "f32" in name[0] else DOUBLE_FIELD
-                )
+                field = SINGLE_FIELD if "f32" in name[0] else DOUBLE_FIELD
+                self._add_routine(range(start, end), _ROUTINES[name[1]], field)
 
     def _calls_and_returns(self, body: range) -> tuple[list[int], list[int]]:
         facts = self._facts
@@ -87,21 +84,20 @@ class Routines:
         facts = self._facts
         calls, returns = self._calls_and_returns(body)
         reads = ((i, r) for i, by_register in facts.producers.of.items() if i not in body for r in by_register)
-        uses = [
-            (i, r) for i, r in reads if r.file == "R" and any(each in body for each in self._library.producers(i, r))
-        ]
+        uses = [(i, r) for i, r in reads if r.file == "R" and self._is_written_in(body, i, r)]
         tops = {r for i, r in uses if field is SINGLE_FIELD or self._is_high_word(i, r, body)}
         self.inside.update(body)
         self.returns |= dict.fromkeys(returns, RoutineResult(field, sorted({r for _, r in uses}), tops))
         self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, self._arguments(body, returns, field)))
 
+    def _is_written_in(self, body: range, index: int, register: Register) -> bool:
+        """Whether an instruction may read a value that a routine has put in a register."""
+        return any(each in body for each in self._library.producers(index, register))
+
     def _is_high_word(self, index: int, register: Register, body: range) -> bool:
         """Whether a read gets the high word of a double that a routine has computed."""
-        values = (
-            value
-            for read in self._library.copied_from(index, register, body)
-            for value in self._library.values_behind(*read)
-        )
+        reads = self._library.copied_from(index, register, body)
+        values = (value for read in reads for value in self._library.values_behind(*read))
         return any(value.op is ops.HIGH for value in values)
 
     def _arguments(self, body: range, returns: list[int], field: FloatField) -> list[Register]:
@@ -109,11 +105,7 @@ class Routines:
 
         def from_caller(reads: Iterator[tuple[int, Register]]) -> set[Register]:
             copies = (copy for read in reads for copy in self._library.copied_from(*read, body))
-            return {
-                r
-                for index, r in copies
-                if r.file == "R" and all(p not in body for p in self._library.producers(index, r))
-            }
+            return {r for index, r in copies if r.file == "R" and not self._is_written_in(body, index, r)}
 
         meanings = {index: self._facts.semantics[index] for index in body if index in self._facts.semantics}
         if field is DOUBLE_FIELD:

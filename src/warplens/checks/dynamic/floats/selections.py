@@ -19,12 +19,7 @@ from warplens.checks.dynamic.floats.library_code import (
     just_before,
     without_bitcasts,
 )
-from warplens.checks.dynamic.floats.operations import (
-    FloatField,
-    FloatOperand,
-    FloatOperation,
-    compared_by,
-)
+from warplens.checks.dynamic.floats.operations import FloatField, FloatOperand, FloatOperation, compared_by
 from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, Arithmetic
 from warplens.ir import ops
 from warplens.ir.effects import Write

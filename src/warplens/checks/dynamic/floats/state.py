@@ -89,7 +89,7 @@ class Birth(Record):
 class Escape(Record):
     """The first store of a tag to global memory, and the number of them so far.
 
-    `birth` has one element. It is that of one of so many `candidates`, the threads whose value may be the one stored.
+    `birth` has one element. `candidates` counts the threads whose value may be the one stored, and it is one of theirs.
     """
 
     count: int
@@ -101,42 +101,45 @@ class Escape(Record):
 
 
 class FloatState(Record):
-    """What one worker knows of the special floats in a launch. Tags are given out in turn, from 1 on.
-
-    `keys` has the line and the outcome that each tag stands for, and `latest` the thread of its last birth. `births`
-    has a record for each tag and thread. The other arrays serve one instruction: `copied` has the tags that a bulk
-    copy has read, `chunks` the addresses that a matrix product has read, and `addends` its accumulators as they were.
-    `factors` has an infinity and a NaN for each of a product's lines. `sources` has the host addresses that a bulk
-    copy has read. Bulk reductions have `reduced` so many chunks, of which `replaced` has the latest as they were, and
-    the `pc` of the last `reduction` counts from 1.
-
-    A block's scratch space has `tensor_bytes` for the tags of tensor memory, and then those of shared memory. An
-    instruction of the tensor unit has a `site`. Of its first `chunks_sorted`, `read_tags` has a tag for each top byte.
-    """
+    """What one worker knows of the special floats in a launch. Tags are given out in turn, from 1 on."""
 
     steps: int
     tags_given: int
     escaped: int
     births: Array[Birth]
+    """A record for each tag and thread."""
     copied_lanes: int
     chunk_count: int
     reduction: int
+    """One more than the `pc` of the last bulk reduction."""
     reduced: int
+    """The number of chunks that bulk reductions have changed."""
     tensor_bytes: int
+    """The size of tensor memory's tags, which come before those of shared memory in a block's scratch space."""
     site: int
+    """The site of the tensor unit's current instruction."""
     chunks_sorted: int
     read_tags: Annotated[Array[int], TOP_BYTES]
+    """For each special top byte, a tag that was found in the first `chunks_sorted` of the `chunks`."""
     keys: Annotated[Array[int], MOST_TAGS + 1]
+    """The line and the outcome that each tag stands for."""
     latest: Annotated[Array[int], MOST_TAGS + 1]
+    """The thread of each tag's last birth."""
     escapes: Annotated[Array[Escape], MOST_TAGS + 1]
     operands: Annotated[Array[int], MOST_OPERANDS]
     factors: Annotated[Array[int], 2 * FACTOR_LINES]
+    """An infinity and a NaN for each row and column of the current product's factors."""
     copied: Annotated[Words, 4 * WARP_SIZE]
+    """The tags that the current bulk copy has read."""
     sources: Annotated[Array[int], WARP_SIZE]
+    """The host addresses that the current bulk copy has read."""
     replaced_at: Annotated[Array[int], KEPT_CHUNKS]
     replaced: Annotated[Words, 4 * KEPT_CHUNKS]
+    """The earlier contents of the latest chunks that bulk reductions have changed."""
     chunks: Annotated[Array[int], MOST_CHUNKS]
+    """The addresses that the current product has read."""
     addends: Annotated[Words, FILE_SIZES["R"] * WARP_SIZE]
+    """The current product's accumulators, as they were before it."""
 
 
 class FloatWarp(Record):

@@ -58,7 +58,7 @@ def _tags_of_block(warp: Warp, rank: int) -> Words:
 @native
 @noinline
 def on_load(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
-    """Give the tags of the words that a load has read."""
+    """Return the tags of the words that a load has read."""
     if memory.may_have_tags(warp):
         tensor_memory.gather(warp, _tags_of_block(warp, warp.block.rank).address, address, shape, packs, first, count)
     return False
@@ -67,7 +67,7 @@ def on_load(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: in
 @native
 @noinline
 def on_store(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
-    """Store the tags that are in the rows."""
+    """Store the tags of a store's words, which are the call's operands."""
     found = 0
     for i in range(count * WARP_SIZE):
         found |= warp.worker.operands[i]
@@ -90,7 +90,7 @@ def give_flag(warp: Warp, pc: int, lanes: int) -> int:
 @native
 @noinline
 def before_unit(warp: Warp, pc: int, lanes: int, site: int) -> int:
-    """Start a product or a copy."""
+    """Forget what the tensor unit has read, before it starts a product or a copy."""
     state = float_warp(warp).state
     state.site = site
     state.chunk_count = 0

@@ -88,7 +88,7 @@ class Problem:
         return self.uplo == C.CUBLAS_FILL_MODE_LOWER
 
     def _dtype(self, name: str) -> DType:
-        """Singular values and a tridiagonal form are real, and so are eigenvalues but those of a general matrix."""
+        """Return an argument's type. Singular values, tridiagonal forms and Hermitian eigenvalues are real."""
         if name in ("ipiv", "info"):
             return _INT32 if self._declared[name] == "*i32" else np.dtype(np.int64)
         dtype = DTYPES[self.type]

@@ -53,7 +53,7 @@ _VECTOR_ALGORITHMS = {
     COO: (C.CUSPARSE_SPMV_COO_ALG1, C.CUSPARSE_SPMV_COO_ALG2),
 }
 _SAMPLED_ELEMENTS = 1 << 22
-"""A sampled product gathers at most about so many elements of its factors at a time."""
+"""A sampled product gathers at most about this many elements of its factors at a time."""
 
 
 def _multiply(

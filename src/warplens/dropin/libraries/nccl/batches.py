@@ -118,7 +118,7 @@ class _Batch(Command):
         return self._rank.is_aborted or bool(self._rank.context.work.fault)
 
     def _finish(self, wait: Wait) -> bool:
-        """Return whether the operations have all completed."""
+        """Poll until the wait ends, and return whether the operations have all completed."""
         timeline = self._rank.context.work.timeline
         start = time.monotonic()
         try:

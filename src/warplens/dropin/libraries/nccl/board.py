@@ -12,7 +12,7 @@ from warplens.dropin.session import new_entries
 
 
 class Offer(NamedTuple):
-    """What a rank brings to a meeting: the words for its `call`, the `terms` that all must agree on, and its data."""
+    """A rank's entry in a meeting: its `call` as messages show it, the `terms` that all must agree on, and its data."""
 
     call: str
     terms: str
@@ -46,7 +46,7 @@ class Board:
     def __init__(self, handle: IpcHandle) -> None:
         self.handle = handle
         self.departures: dict[tuple[str, int], Departure] = {}
-        """By the communicator's name and the rank."""
+        """The ranks that have departed, keyed by the communicator's name and the rank."""
         self._meetings: dict[str, Meeting] = {}
         self._lock = threading.Lock()
         self._writer = handle.open(os.O_WRONLY | os.O_APPEND)

@@ -245,7 +245,7 @@ def end_group() -> int:
 
 @nccl_api("ncclGroupSimulateEnd")
 def simulate_group(estimate: int) -> None:
-    """There is no time to give, but the group still ends."""
+    """The estimate of a group's time is not supported, but the group still ends."""
     groups.end(is_discarded=True)
     raise unsupported("ncclGroupSimulateEnd")
 

@@ -37,7 +37,7 @@ def current_stack() -> HostStack:
 
 
 class Communicator(HandleObject):
-    """If a communicator is not blocking, its `jobs` advance whenever the program asks about it."""
+    """An `ncclComm_t`. If it is not blocking, its `jobs` advance whenever the program asks about it."""
 
     _reduction_codes = itertools.count(C.ncclNumOps)
 
@@ -70,7 +70,7 @@ class Communicator(HandleObject):
 
     @property
     def status(self) -> int:
-        """What `ncclCommGetAsyncError` gives."""
+        """The status that `ncclCommGetAsyncError` returns."""
         if not self.advance():
             return C.ncclInProgress
         return self.error or (self.rank.problem.status if self.rank.problem else C.ncclSuccess)
@@ -153,7 +153,7 @@ def _require_open(rank: Rank) -> None:
 
 
 def split(parent: Rank, child: Rank, key: str, choice: tuple[int, int], stack: HostStack) -> Job:
-    """`choice` has this rank's color, and the number by which the ranks of one color are ordered."""
+    """Join the ranks of one color. `choice` has this rank's color, and the key by which those ranks are ordered."""
     offers = yield from _meet(parent, child, key, range(parent.size), Offer("ncclCommSplit", "", choice), stack)
     members = sorted((offer.data[1], number) for number, offer in enumerate(offers) if offer.data[0] == choice[0])
     _adopt(parent, child, [number for _, number in members])

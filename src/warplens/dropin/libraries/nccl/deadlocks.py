@@ -1,4 +1,4 @@
-"""Decide from what processes say of themselves whether their ranks wait for each other.
+"""Decide from the states that processes publish whether their ranks wait for each other.
 
 No time-out is involved. A rank that computes, sleeps or reads can still come, however long it takes.
 """
@@ -92,7 +92,7 @@ def cycle(states: Mapping[int, ProcessState], start: WaitKey, host: Host = Host.
 
 
 def describe(links: Mapping[WaitKey, Link]) -> str:
-    """Word a cycle. If it has several communicators, they get letters."""
+    """Describe a cycle for a message. If it has several communicators, they are named by letters."""
     names = list(dict.fromkeys(link.wait.communicator for link in links.values()))
     parts = []
     for wait, call, peer, _ in links.values():

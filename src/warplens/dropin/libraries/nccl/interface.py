@@ -1,4 +1,4 @@
-"""What all of NCCL's functions share, and those that only answer a question."""
+"""The decorator that defines NCCL's functions, and the functions that only answer a query."""
 
 import ctypes
 import functools
@@ -95,7 +95,7 @@ def device(communicator: Communicator, out: Pointer) -> None:
 
 @nccl_api("ncclCommQueryProperties")
 def properties(communicator: Communicator, out: Record) -> None:
-    """The later fields tell of the device API and of networks, and are all zero without those."""
+    """The later fields describe the device API and networks. Neither is simulated, so those fields are zero."""
     communicator.require_ready()
     require_usage(out.magic == INITIALIZER_MAGIC, "the properties start as NCCL_COMM_PROPERTIES_INITIALIZER")
     first = type(out).rank.offset

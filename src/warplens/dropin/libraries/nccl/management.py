@@ -223,7 +223,7 @@ def revoke(handle: int, flags: int) -> int:
 
 @nccl_api("ncclCommDestroy ncclCommAbort")
 def destroy(handle: int, *, call: ApiCall) -> int:
-    """Both calls wait, even if the communicator is not blocking."""
+    """Destroying and aborting both wait, even if the communicator is not blocking."""
     if not handle:
         return C.ncclSuccess
     communicator = Communicator.of(handle)

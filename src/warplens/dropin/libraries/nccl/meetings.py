@@ -1,4 +1,7 @@
-"""One rank's part in a meeting. Every party makes an offer, takes what it needs from the others, and says so."""
+"""One rank's part in a *meeting*, which is the rendezvous of the ranks in one call.
+
+Every party posts an offer, takes what it needs from the others' offers, and then posts that it has finished.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -67,7 +70,7 @@ class Attendance:
         return Mismatch(message, self.function, self.stack)
 
     def in_vain(self, peer: int, departure: Departure | None) -> PeerGone:
-        """Return the problem with a peer that has departed, or whose process has ended without a word."""
+        """Return the problem with a peer that has departed, or whose process has ended without departing."""
         reason, _, is_recovery = departure or Departure(f"has ended (process {self._rank.processes[peer].process})")
         message = f"rank {self._rank.number} waits in {self.call} for rank {peer}, which {reason}"
         return PeerGone(message, self.function, self.stack, is_recovery)

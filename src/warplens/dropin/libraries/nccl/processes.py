@@ -1,4 +1,4 @@
-"""What each process says of its waits, so that any of them can find a deadlock among all."""
+"""Publish each process's waits, so that any process can find a deadlock among all of them."""
 
 import contextlib
 import functools
