@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import shlex
-import signal
 import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -13,7 +12,7 @@ from IPython.display import display
 
 from warplens.api.module import loads
 from warplens.errors import Error
-from warplens.notebook import programs
+from warplens.notebook import crashes, programs
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 from warplens.timing import gpu
@@ -37,7 +36,6 @@ class _Parser(argparse.ArgumentParser):
             self.error(str(error))
 
 
-_CRASHES = {128 + signal.SIGSEGV: ": a segmentation fault, as when the host uses a pointer to device memory"}
 _CUDA = _Parser("%%cuda", add_help=False)
 _CUDA.add_argument("--check", action="store_true")
 for _flag in _CHECKS:
@@ -64,10 +62,10 @@ def _without_traceback() -> Iterator[None]:
 
 
 class CellMagics:
-    """The magics of one shell, whose variables are in `namespace`."""
+    """The magics of one IPython shell."""
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        self._namespace = namespace
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
 
     def cuda(self, line: str, cell: str) -> None:
         """Build a cell of CUDA C++ that has a `main`, and run it with warplens as its GPU.
@@ -90,16 +88,18 @@ class CellMagics:
         flags = [*checks, *(f"--{name}" for name in ("check", "time") if getattr(options, name))]
         with _without_traceback(), tools.scratch_folder() as folder:
             arch = Arch.parse(options.arch)
-            program = programs.build(cell, folder, arch, options.compiler_args)
+            source = folder / f"In[{self._shell.displayhook.prompt_count}].cu"
+            program = programs.build(cell, source, arch, options.compiler_args)
             saved = folder / "launches" if options.report or options.launches else None
             status = programs.run(program, ["--arch", options.arch, *flags], saved)
+            cause = crashes.describe(status, program, source)
             launches = programs.saved_launches(saved) if saved else []
             if options.launches:
-                self._namespace[options.launches] = launches
+                self._shell.user_ns[options.launches] = launches
             for launch in launches if options.report else ():
                 display(launch.report(gpu=gpu.for_arch(arch) if options.time else None, output=len))
         if status and not (options.check and status == _FINDINGS):
-            print(f"the program's exit status is {status}{_CRASHES.get(status, '')}", file=sys.stderr)
+            print(f"the program's exit status is {status}{cause}", file=sys.stderr)
 
     def sass(self, line: str, cell: str) -> None:
         """Explain a pasted listing.

@@ -13,11 +13,11 @@ from warplens.api import stored
 from warplens.api.recorded import RecordedLaunch
 from warplens.dropin import environment
 from warplens.errors import InputError
+from warplens.notebook import crashes
 from warplens.program.arch import Arch
 from warplens.readers.cuda import nvcc
 from warplens.readers.toolchain import tools
 
-_SOURCE = "cell.cu"
 _READ_BYTES = 1 << 16
 _NO_COMPILER = (
     "`%%cuda` needs a C++ compiler such as g++, which `sudo apt install g++` installs on Debian and Ubuntu; without "
@@ -25,17 +25,19 @@ _NO_COMPILER = (
 )
 
 
-def build(text: str, folder: Path, arch: Arch, options: Sequence[str]) -> Path:
+def build(text: str, source: Path, arch: Arch, options: Sequence[str]) -> Path:
     """Build a program with line information, and show the compiler's warnings. Lines count from the magic's own."""
     if not nvcc.host_compiler(tuple(options)):
         raise InputError(_NO_COMPILER)
     compiler = tools.nvcc(arch)
-    (folder / _SOURCE).write_text(f"\n{text}")
+    folder = source.parent
+    source.write_text(f"\n{text}")
     environment.write_libraries(folder)
     program = folder / "cell"
     lines = [] if "-G" in options else ["-lineinfo"]
     libraries = ["-cudart=shared", "-L", str(folder), "-L", str(compiler.parent.parent / "lib")]
-    words = [f"-arch={arch}", "-g", *lines, "-I", os.getcwd(), *libraries, _SOURCE, *options, "-o", program.name]
+    sources = [source.name, crashes.write_handler(program).name]
+    words = [f"-arch={arch}", "-g", *lines, "-I", os.getcwd(), *libraries, *sources, *options, "-o", program.name]
     done = tools.run([str(compiler), *words], folder, folder)
     log = (done.stdout + done.stderr).decode(errors="replace")
     if "undefined reference to `main'" in log:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -22,7 +23,15 @@ class SourceLine(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{PurePath(self.file).name}:{self.line}"
+        return f"{short_name(self.file)}:{self.line}"
+
+
+def short_name(file: str) -> str:
+    """Return a file's name without its folder. A notebook's cell, which IPython gives a made-up file, is `In[N]`."""
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    compiler = getattr(get_shell and get_shell(), "compile", None)
+    label = compiler.format_code_name(file) if compiler and hasattr(compiler, "format_code_name") else None
+    return str(label[1]) if label else PurePath(file).name
 
 
 Frames = tuple[SourceLine, ...]

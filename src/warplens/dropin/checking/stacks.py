@@ -137,6 +137,12 @@ def _native_frame(address: int) -> HostFrame | None:
     return None if _PLUMBING_FUNCTIONS.match(function) else HostFrame(function, file.line_at(offset))
 
 
+def source_line(path: str, offset: int) -> SourceLine | None:
+    """Return the source line of some code in an executable or a shared library, if the file has lines."""
+    file = _host_file(path)
+    return file.line_at(offset) if file else None
+
+
 class _HostFile:
     """The symbols and the line table of an executable or a shared library."""
 

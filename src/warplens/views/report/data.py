@@ -4,13 +4,12 @@ import base64
 import json
 import zlib
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.checks.finding import Finding
-from warplens.program.source import SourceLine, is_library, own_depth
+from warplens.program.source import SourceLine, is_library, own_depth, short_name
 from warplens.tracing.stats import Stats
 from warplens.views import sentences
 from warplens.views.reading.explainer import Explainer
@@ -111,7 +110,7 @@ def _source(sources: Sources, lines: Sequence[ExplainedInstruction]) -> list[tup
         for number in range(1, len(texts) + 1) if is_whole else sorted(near):
             if 0 < number <= len(texts) and any(texts):
                 text = clipped(safe(texts[number - 1].rstrip().expandtabs(4)), 2 * _LONGEST)
-                found.append((safe(PurePath(file).name), number, text, rows.get(SourceLine(file, number), [])))
+                found.append((safe(short_name(file)), number, text, rows.get(SourceLine(file, number), [])))
     return found[:_MOST_SOURCE_LINES]
 
 
