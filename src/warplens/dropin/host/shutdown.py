@@ -12,6 +12,7 @@ have been cleared, the libraries answer calls without Python.
 import atexit
 import builtins
 import ctypes
+import gc
 import io
 import os
 import posix
@@ -23,6 +24,7 @@ from importlib import machinery
 from types import ModuleType
 from typing import Any, NoReturn
 
+from warplens import collector
 from warplens.dropin.loading import state
 from warplens.dropin.loading.state import Phase
 from warplens.launch import threads
@@ -49,14 +51,21 @@ class _OnRelease:
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
 
+    def __call__(self) -> None:
+        """Do nothing. `atexit` holds only what it can call."""
+
     def __del__(self) -> None:
         self._action()
 
 
 def prepare(finish_work: Callable[[], None]) -> None:
     """Have `finish_work` called after all `atexit` functions, and again when the last call has been served."""
-    # `atexit` releases the arguments of its functions only after it has run all of them.
-    atexit.register(id, _OnRelease(lambda: _begin_finalizing(finish_work)))
+    # `atexit` releases its functions only after it has run all of them.
+    trigger = atexit.register(_OnRelease(lambda: _begin_finalizing(finish_work)))
+    # A program that kept the result of `gc.get_objects()` would otherwise keep these, and delay the release.
+    # Since Python 3.14, `atexit` has each function in a tuple.
+    holders = gc.get_referrers(trigger) if sys.version_info >= (3, 14) else []
+    collector.exempt([trigger, *(each for each in holders if isinstance(each, tuple))])
     _last_actions.append(finish_work)
 
 
