@@ -199,8 +199,6 @@ class KernelLaunch(Command):
 
     def _run_timed(self, operation: "Operation") -> None:
         """Run the launch, and tell the clock its cost."""
-        from warplens.dropin.clock.kernels import TimedLaunch
-
         clock = self.context.device.timeline.simulated_clock
         assert clock and self.policy.gpu
 
@@ -209,6 +207,9 @@ class KernelLaunch(Command):
                 return self._run(observers)
 
         with clock.busy(+1):
+            # This import can be slow, and a timer that found no kernel busy would stop waiting for the cost.
+            from warplens.dropin.clock.kernels import TimedLaunch
+
             start_time = functools.partial(clock.start_time, operation)
             launch = TimedLaunch(self.kernel.internal.launch(self._request()), self.policy.gpu, start_time)
             clock.set_cost(operation, launch.run((self.config, self.context.device.textures.changes), run))
