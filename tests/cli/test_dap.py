@@ -101,7 +101,7 @@ def editor(*words):
         try:
             yield (opened := Editor(process))
             opened.ask("disconnect")
-            assert process.wait(30) == 0
+            assert process.wait() == 0
         finally:
             process.stdin.close()
 

@@ -54,17 +54,19 @@ def written(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def jobs(monkeypatch):
-    submitted = []
-    monkeypatch.setattr(client, "submit", lambda job: submitted.append(job) or True)
-    return submitted
+def eager_server(tmp_path_factory):
+    """Return a script of a server that keeps its priority. At the lowest, it would hardly run beside other tests."""
+    folder = tmp_path_factory.mktemp("server")
+    script = f"import os, runpy; os.nice = int; runpy.run_module({client._SERVER!r}, run_name='__main__')"
+    (folder / "eager_server.py").write_text(script)
+    return folder / "eager_server.py"
 
 
 def tiers(capsys):
     return [line.rpartition(": ")[2] for line in capsys.readouterr().err.splitlines()]
 
 
-def test_a_hot_kernel_goes_on_and_the_next_run_finds_its_code(written, jobs, capsys):
+def test_a_hot_kernel_goes_on_and_the_next_run_finds_its_code(written, jobs, eager_server, capsys):
     interpreted = run()
     assert tiers(capsys) == ["interpreter"] and not written
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -72,7 +74,7 @@ def test_a_hot_kernel_goes_on_and_the_next_run_finds_its_code(written, jobs, cap
         for job in jobs:
             ours.send(pickle.dumps(job))
         ours.close()
-        command = [sys.executable, "-m", client._SERVER, str(theirs.fileno())]
+        command = [sys.executable, eager_server, str(theirs.fileno())]
         subprocess.run(command, pass_fds=[theirs.fileno()], check=True)
     assert run() == interpreted and not written
     optimized = "optimized for blocks of 48x1x1"
@@ -108,9 +110,11 @@ def test_a_job_adds_no_file_and_needs_the_same_source(written, jobs, tmp_path):
     assert len(written) == 1 and cache.read("code", jobs[0].code)
 
 
-def test_the_process_is_started_again_after_it_has_ended(written, jobs, monkeypatch):
+def test_the_process_is_started_again_after_it_has_ended(written, jobs, eager_server, monkeypatch):
     run()
     monkeypatch.undo()
+    monkeypatch.syspath_prepend(eager_server.parent)
+    monkeypatch.setattr(client, "_SERVER", eager_server.stem)
     monkeypatch.setenv("WARPLENS_CACHE", jobs[0].folder)
     dead, other_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     other_end.close()

@@ -33,7 +33,7 @@ def run(iterations=3, blocks=1):
 
 
 @pytest.fixture
-def debug(monkeypatch, tmp_path):
+def debug(monkeypatch, tmp_path, jobs):
     """Start from an empty cache, and give a function that sets the variables."""
     listing("EXIT")(1, 1)  # The runtime is slow to compile again.
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))

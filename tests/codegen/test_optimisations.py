@@ -193,7 +193,7 @@ def test_optimized_code_gives_the_recorded_bits(name, arch, monkeypatch):
     assert verify.difference(row, got, after, exact=arch == "sm_90a") is None
 
 
-def test_a_kernel_is_optimized_once_it_has_run_for_long(monkeypatch, tmp_path):
+def test_a_kernel_is_optimized_once_it_has_run_for_long(monkeypatch, tmp_path, jobs):
     kernel, written = listing("S2R R0, SR_TID.X ;\nEXIT"), []
     kernel(1, 32)
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))

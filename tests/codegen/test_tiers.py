@@ -31,7 +31,7 @@ EXIT"""
 
 
 @pytest.fixture
-def compiled_regions(monkeypatch, tmp_path):
+def compiled_regions(monkeypatch, tmp_path, jobs):
     listing("EXIT")(1, 1)  # The runtime is slow to compile again.
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)

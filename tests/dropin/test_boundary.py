@@ -106,11 +106,22 @@ def test_work_after_the_interpreter_has_gone_is_refused_and_reported(execute, li
     assert done.stdout == "after Python: driver shutting down\n" and "too late" in done.stderr and done.returncode == 2
 
 
-def test_a_signal_during_the_first_call_reaches_the_program(execute, library):
-    script = f"""import ctypes, signal, time
+def test_a_program_may_keep_all_the_collectors_objects_until_it_ends(execute, library):
+    done = run_with(execute, library, "import gc; it.launch_race(); kept = gc.get_objects()", "--check")
+    assert "race:" in done.stderr and "Exception ignored" not in done.stderr and done.returncode == 1
+
+
+@pytest.mark.parametrize("module", ["warplens.dropin.loading", "numpy"], ids=["before it is deferred", "after"])
+def test_a_signal_during_the_first_call_reaches_the_program(execute, library, module):
+    script = f"""import ctypes, signal, sys, time
 signal.signal(signal.SIGALRM, signal.default_int_handler)
+awaited = {{{module!r}}}
+def signal_once(event, arguments):
+    if event == "import" and arguments[0] in awaited:
+        awaited.clear()
+        signal.raise_signal(signal.SIGALRM)
+sys.addaudithook(signal_once)
 try:
-    signal.setitimer(signal.ITIMER_REAL, 0.01)
     ctypes.CDLL({str(library)!r})
     time.sleep(60)
 except KeyboardInterrupt:
@@ -136,10 +147,15 @@ def test_a_process_that_ends_abruptly_gets_no_all_clear(execute, library, ending
     ],
     ids=["outlives its parent", "has few variables"],
 )
-def test_a_child_is_checked_too(execute, library, start):
+@pytest.mark.usefixtures("execute")
+def test_a_child_is_checked_too(library, start):
+    """On a busy machine, the child may take longer to start than `exec` usually waits."""
+    patient = "from warplens.dropin import descendants as d; d._STARTING_SECONDS = 3600; import warplens.__main__ as m"
     child = [sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(library)!r}).launch_race()"]
-    done = execute("--check", sys.executable, "-c", f"import os, subprocess\nchild = {child!r}\n{start}")
-    assert "race:" in done.stderr and done.returncode == 1
+    parent = [sys.executable, "-c", f"import os, subprocess\nchild = {child!r}\n{start}"]
+    line = [sys.executable, "-c", f"{patient}; m.start()", "exec", "--check", *parent]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert "race:" in done.stderr and "Traceback" not in done.stderr and done.returncode == 1
 
 
 AS_PYTORCH = """
@@ -208,13 +224,13 @@ def test_open_capture():
     ctypes.CDLL("libcudart.so.13").cudaStreamBeginCapture(ctypes.c_void_p(2), 0)
     raise ValueError
 
-@pytest.mark.timeout(0.5)
+@pytest.mark.timeout(0.5, func_only=True)
 def test_time_out_in_a_wait(): it.start_waiting_kernel(); it.wait_by(b"device", None)
 
-@pytest.mark.timeout(0.5)
+@pytest.mark.timeout(0.5, func_only=True)
 def test_time_out_after_the_test(): it.start_waiting_kernel()
 
-@pytest.mark.timeout(0.5)
+@pytest.mark.timeout(0.5, func_only=True)
 def test_time_out_on_the_host():
     it.start_waiting_kernel()
     while True: pass

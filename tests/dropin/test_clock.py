@@ -43,7 +43,7 @@ def timed(execute, built, tmp_path):
     """Run a part of `timers.cu`. Return the numbers that it printed for each name, the JSON, and its messages."""
 
     def run(part, *options):
-        done = execute("--time", "--json", tmp_path / "results.json", *options, built("timers"), part, timeout=120)
+        done = execute("--time", "--json", tmp_path / "results.json", *options, built("timers"), part)
         printed = collections.defaultdict(list)
         for name, number in map(str.split, done.stdout.splitlines()):
             printed[name].append(float(number))

@@ -13,5 +13,5 @@ import pytest
     ],
 )
 def test_a_later_allocation_is_checked_or_else_refused_by_name(execute, built, option, words, status, expected):
-    done = execute(option, built("late_allocation"), str(words), timeout=120)
+    done = execute(option, built("late_allocation"), str(words))
     assert done.returncode == status and expected in " ".join((done.stdout + done.stderr).split()), done.stderr

@@ -1,6 +1,7 @@
 """The debugger, from Python and through Textual's test driver."""
 
 import asyncio
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -73,6 +74,8 @@ def test_a_fault_is_where_the_debugger_ends():
 
 
 def drive(app, scenario, size=(140, 42)):
+    """Each command ends before the next key. A slow one would otherwise go on in the background, and keys be lost."""
+
     async def run():
         async with app.run_test(size=size) as pilot:
 
@@ -83,7 +86,8 @@ def drive(app, scenario, size=(140, 42)):
 
             await scenario(press)
 
-    asyncio.run(run())
+    with mock.patch("warplens.views.debugger._FOREGROUND_SECONDS", None):
+        asyncio.run(run())
 
 
 @pytest.mark.parametrize("size", [(140, 42), (100, 24)])

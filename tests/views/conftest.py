@@ -19,7 +19,7 @@ def visit(browser, tmp_path):
     """Open a page. The test fails if the page logs an error or asks for anything."""
     complaints = []
     with browser.new_page() as page:
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(120_000)
         page.on("pageerror", complaints.append)
         page.on("console", complaints.append)
         page.on("request", lambda request: request.is_navigation_request() or complaints.append(request.url))

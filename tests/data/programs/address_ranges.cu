@@ -59,9 +59,9 @@ static void registered(const std::string &use) {
 
 // What a GPU refuses: pages that are not mapped or not writable, a copy past the end, and one into read-only pages.
 static void bad_registrations() {
-  char *p = (char *)mmap(nullptr, 3 << 12, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  munmap(p + 8192, 4096);
-  printf("%d", cudaHostRegister(p + 8192, 4096, cudaHostRegisterReadOnly));
+  char *p = (char *)mmap(nullptr, 2 << 12, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *unmapped = (char *)(1 << 16);  // Linux could fill a hole that munmap had left, but never chooses so low an address.
+  printf("%d", cudaHostRegister(unmapped, 4096, cudaHostRegisterReadOnly));
   printf(" %d", cudaHostRegister(p, 4096, 0));
   printf(" %d", cudaHostRegister(p, 4096, cudaHostRegisterReadOnly));
   printf(" %d", cudaMemcpy(out, p + 4094, 4, cudaMemcpyDefault));

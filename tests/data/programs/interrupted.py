@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 from warplens.dropin.loading import state
 
@@ -143,6 +144,19 @@ def collector():
     conclude("collector", not any(was_in_call) and gc.isenabled())
 
 
+def wait_with(number, way, out):
+    """Wait for the kernel, and get a signal once the wait has begun."""
+    timeline = sys.modules["warplens.dropin.entry"].system().timeline
+
+    def send():
+        while os.getpid() not in timeline._waiting:
+            time.sleep(0.01)
+        os.kill(os.getpid(), number)
+
+    threading.Thread(target=send).start()
+    return library.wait_by(way, ctypes.byref(out))
+
+
 def long_waits():
     """The exception ends the wait. The kernel goes on, and the interrupted copy never writes to the host."""
     signal.signal(signal.SIGALRM, raise_alarm)
@@ -150,14 +164,10 @@ def long_waits():
     early, late = ctypes.c_int(), ctypes.c_int()
     errors = set()
     for way in (b"device", b"stream", b"copy", b"free", b"event"):
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        errors.add(raised(lambda way=way: library.wait_by(way, ctypes.byref(early))))
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    errors.add(raised(lambda: library.wait_by(b"device", None)))
-
+        errors.add(raised(lambda way=way: wait_with(signal.SIGALRM, way, early)))
+    errors.add(raised(lambda: wait_with(signal.SIGINT, b"device", early)))
     signal.signal(signal.SIGALRM, lambda *_: library.release_kernel())
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
-    status = library.wait_by(b"copy", ctypes.byref(late))
+    status = wait_with(signal.SIGALRM, b"copy", late)
     library.run_all()
     conclude("long waits", errors == {Alarm, KeyboardInterrupt} and (status, early.value, late.value) == (0, 0, 42))
 

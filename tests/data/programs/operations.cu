@@ -102,9 +102,10 @@ void launch_after_python() { atexit([] { printf("after Python: %s\n", cudaGetErr
 
 int main() {
   run_all();
-  signal(SIGALRM, [](int) { failures += query() + launch() != 0; release_kernel(); });
-  itimerval often = {{0, 30000}, {0, 30000}};
-  setitimer(ITIMER_REAL, &often, nullptr);
+  // The handler sets the next alarm as it ends, so the program gets on however slow the handler is.
+  static const itimerval soon = {{0, 0}, {0, 30000}};
+  signal(SIGALRM, [](int) { failures += query() + launch() != 0; release_kernel(); setitimer(ITIMER_REAL, &soon, nullptr); });
+  setitimer(ITIMER_REAL, &soon, nullptr);
   int value = 0;
   for (int i = 0; i < 5; i++) { start_waiting_kernel(); failures += wait_by("copy", &value); run_all(); }
   signal(SIGALRM, SIG_IGN);
