@@ -16,11 +16,25 @@ from harness.workloads import workloads
 from warplens.timing import gpu, sampling
 
 SAXPY, LAUNCH = ROOT / "examples/saxpy.cu", ("--block", 64, "--", "f32[64]", "f32[64]", 2, 64)
+MICRO = RECORDED / "timing/micro"
 
 
 def predicted(folder, case):
     kernel = golden_module(folder, case.source, "sm_90a")[case.kernel]
     return kernel.time(case.grid, case.block, case.args, shared_mem=case.shared)
+
+
+@functools.cache
+def micro_cases():
+    """Load the microbenchmarks once, since their arguments take over 2 GB."""
+    return {case.name: case for case in load_cases(MICRO)}
+
+
+def micro(name, **options):
+    case = micro_cases()[name]
+    kernel = golden_module(MICRO, case.source, "sm_90a")[case.kernel]
+    timing, _ = verify.launch(functools.partial(kernel.time, **options), vars(case), case.args)
+    return timing, json.loads((MICRO / "cycles.json").read_text())[name]
 
 
 def test_workloads_are_within_15_percent():
@@ -42,9 +56,8 @@ def test_workloads_are_within_15_percent():
     ],
 )
 def test_a_microbenchmark_is_limited_by_what_it_stresses(name, limiter, stall):
-    folder = RECORDED / "timing/micro"
-    timing = predicted(folder, next(case for case in load_cases(folder) if case.name == name))
-    assert timing.cycles == pytest.approx(json.loads((folder / "cycles.json").read_text())[name], rel=0.15)
+    timing, measured = micro(name)
+    assert timing.cycles == pytest.approx(measured, rel=0.15)
     assert timing.limiter == limiter and stall in (None, next(iter(timing.stalls)))
 
 
@@ -113,14 +126,6 @@ def test_three_operands_of_one_bank_take_a_cycle_unless_one_was_kept(first, is_d
     lines = [f"FADD R9, {first}, R5", "FFMA R11, R2, R4, R6", "FADD R13, R5, R7", "EXIT"]
     timing = listing("\n".join(f"[B------:R-:W-:-:S01] {line} ;" for line in lines)).time(1, 32)
     assert ("dispatch_stall" in timing.stalls) == is_delayed
-
-
-def micro(name, **options):
-    folder = RECORDED / "timing/micro"
-    case = next(case for case in load_cases(folder) if case.name == name)
-    kernel = golden_module(folder, case.source, "sm_90a")[case.kernel]
-    timing, _ = verify.launch(functools.partial(kernel.time, **options), vars(case), case.args)
-    return timing, json.loads((folder / "cycles.json").read_text())[name]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +227,7 @@ def test_another_clock_slows_arithmetic_but_not_dram():
 
 
 def test_the_h200_is_predicted_on_microbenchmarks_that_set_no_parameter():
-    measured = json.loads((RECORDED / "timing/micro/h200_microseconds.json").read_text())
+    measured = json.loads((MICRO / "h200_microseconds.json").read_text())
     events = measured["load_once_0"] - micro("load_once_0", gpu="h200")[0].microseconds
     for name in ("dram_read_2", "copy_paced1024_4"):
         assert micro(name, gpu="h200")[0].microseconds + events == pytest.approx(measured[name], rel=0.1)
@@ -270,6 +275,35 @@ def test_a_multicast_reads_its_source_once():
     assert multicast.utilization["gpc_port"] * multicast.cycles == pytest.approx(
         unicast.utilization["gpc_port"] * unicast.cycles / 4, rel=0.01
     )
+
+
+@pytest.mark.parametrize(
+    ("product", "wavefronts"),
+    [
+        ("HGMMA.64x8x16.F32 R24, gdesc[UR4], R24", 18),
+        ("HGMMA.64x128x16.F32 R24, gdesc[UR4], R24", 48),
+        ("HGMMA.64x128x8.F32.TF32 R24, gdesc[UR4], R24", 48),
+        ("HGMMA.64x128x16.F32 R24, R4, gdesc[UR4], R24", 32),
+        ("HGMMA.SP.64x128x32.F32 R24, gdesc[UR4], R24, R8, 0x0", 80),
+    ],
+)
+def test_a_wgmma_reads_its_factors_through_the_load_store_unit(product, wavefronts):
+    def time(count):
+        lines = [*[product] * (count - 1), f"{product}, gsb0", "WARPGROUP.DEPBAR.LE gsb0, 0x0", "EXIT"]
+        kernel = listing("\n".join(f"[B------:R-:W-:-:S01] {line} ;" for line in ["WARPGROUP.ARRIVE", *lines]))
+        return kernel.time(1, 128, shared_mem=16384)
+
+    few, many = time(8), time(40)
+    assert many.utilization["load_store"] * many.cycles == pytest.approx(40 * wavefronts, rel=0.02)
+    tensor = many.utilization["tensor"] * many.cycles / 40
+    slowdown = gpu.named("h100").parameters["megahertz"] / gpu.named("h100").parameters["tensor_megahertz"]
+    assert many.cycles - few.cycles == pytest.approx(32 * max(wavefronts, tensor) * slowdown, rel=0.05)
+
+
+def test_copies_that_bypass_l1_leave_the_load_store_unit_as_free_as_the_h100_shows():
+    (few, few_measured), (many, many_measured) = micro("copy_rate_16"), micro("copy_rate_80")
+    busy = many.utilization["load_store"] * many.cycles - few.utilization["load_store"] * few.cycles
+    assert busy < many_measured - few_measured
 
 
 def test_the_failed_tries_at_an_mbarrier_are_not_replayed():
@@ -330,8 +364,7 @@ def test_a_sample_of_similar_blocks_predicts_what_all_do(monkeypatch, blocks, wo
     part = cuda(SQUARES).time(blocks, 512, (out := np.zeros(blocks, "I"), 30, 0), sample=True)
     assert out.tolist() == [1] * part.run_blocks + [0] * (blocks - part.run_blocks)
     assert part.run_blocks <= blocks / 2 and whole.run_blocks == blocks
-    # Blocks queue for the lines that they share, and a sample of only four blocks shows little of that.
-    assert part.cycles == pytest.approx(whole.cycles, rel=0.16 if blocks == 256 else 0.15)
+    assert part.cycles == pytest.approx(whole.cycles, rel=0.15)
     assert sum(row.issued for row in part.instructions) == sum(row.issued for row in whole.instructions)
 
 

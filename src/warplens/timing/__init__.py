@@ -5,8 +5,8 @@ while it can, and otherwise takes the oldest. These things are modelled:
 
 - Issue: stall counts, yield, scoreboards, `DEPBAR`, each pipe's rate, register banks and reuse, taken branches, and
   barriers with their rate.
-- Asynchronous work: `cp.async`; bulk and tensor copies, and multicast; `wgmma`, with a queue that lets its warp go on;
-  and waits for mbarriers, however often they were tried on the host.
+- Asynchronous work: `cp.async`; bulk and tensor copies, and multicast; `wgmma`, with a queue that lets its warp go on,
+  and with its reads of shared memory; and waits for mbarriers, however often they were tried on the host.
 - Waits: a loop that only polls repeats until the updates that it needs have come, and a scan looks back until it finds
   a total. Also `nanosleep`, a cluster's barrier, and other blocks' shared memory.
 - Claimed work: if a loop takes its tasks from a global counter, a whole wave runs together on the host, so that its

@@ -109,10 +109,15 @@ def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
         time = _simple_lookup(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
         time = _dram(model, count * parameters.dram_read_interval, time)
         # In a sample, blocks that are not replayed have already brought in all but `dram_share` of the lines.
+        # They started with the launch too, so they cannot have a line before DRAM's first answer.
+        if not model.first_dram_answer:
+            model.first_dram_answer = time + parameters.dram_latency
         model.dram_credit += parameters.dram_share
         if model.dram_credit >= CYCLE:
             model.dram_credit -= CYCLE
             time += _dram_latency(model, number, time)
+        else:
+            time = max(time, model.first_dram_answer)
         line.ready = max(line.ready, time)
         line.sectors |= sectors
     return line
@@ -295,6 +300,14 @@ def _remote(model: Model, sm: Sm, wavefronts: int, time: int) -> int:
 
 
 @native
+def read_factors(sm: Sm, instruction: InstructionCost, time: int) -> int:
+    """Queue a `wgmma`'s reads of shared memory at the load-store unit, and return when they are done."""
+    sm.load_store = max(sm.load_store, time) + instruction.factor_reads
+    sm.busy[GpuResource.load_store] += instruction.factor_reads
+    return sm.load_store
+
+
+@native
 def _coalesced(request: int, sectors: int) -> int:
     """Rewrite a request as one for that many whole sectors, up to a full line."""
     count = min(sectors, 4)
@@ -311,6 +324,9 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, co
     cost = 0
     in_banks = 0
     loaded = 0
+    # A copy that bypasses L1 occupies the unit only for its tags and its bank conflicts, and not for its data.
+    bypasses = instruction.kind == CostKind.COPY and instruction.skips_l1
+    bypassed = 0
     # When the access is replayed as if it were coalesced, this counts the sectors that it still needs.
     ideal_sectors = -1
     for place in range(slot.entry - count, slot.entry):
@@ -329,6 +345,7 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, co
             # An asynchronous copy's data passes through the banks only once, as it arrives.
             if instruction.kind == CostKind.COPY:
                 in_banks = wavefronts * parameters.wavefront_interval
+                bypassed = number * parameters.wavefront_interval if bypasses else 0
                 continue
             cost += wavefronts * parameters.wavefront_interval
             done = max(done, start + cost + parameters.shared_latency)
@@ -344,7 +361,7 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, co
             request = _coalesced(request, ideal_sectors)
             ideal_sectors = max(ideal_sectors - 4, 0)
         sectors = request >> SECTOR_SHIFT & 15
-        cost += max(parameters.tag_interval, popcount(sectors) * parameters.wavefront_interval // 4)
+        cost += max(parameters.tag_interval, 0 if bypasses else popcount(sectors) * parameters.wavefront_interval // 4)
         if kind == RequestKind.LOAD:
             loaded = max(loaded, _load(model, sm, instruction, number, sectors, start + cost))
         elif kind == RequestKind.LOCAL_STORE:
@@ -357,7 +374,7 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, co
     if loaded:  # A warp's loads pass through the banks in order, once their data has arrived.
         slot.loaded = max(slot.loaded, loaded) + in_banks
         done = max(done, slot.loaded)
-    cost = max(max(cost, in_banks), instruction.interval)
+    cost = max(max(cost, in_banks - bypassed), instruction.interval)
     sm.load_store = start + cost
     sm.busy[GpuResource.load_store] += cost
     return max(done, start + in_banks)

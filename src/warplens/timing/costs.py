@@ -57,6 +57,9 @@ _KINDS = {
 }
 _MULTIPLYING = (Unit.MATRIX, Unit.DOUBLE_MATRIX, Unit.WARPGROUP)
 _REFERENCE_WORK = 16 * 8 * 16 * 16  # The parameters give the interval of a 16x8x16 product of 16-bit values.
+_WARPGROUP_ROWS = 64
+_FACTOR_BYTES = 32
+_WAVEFRONT_BYTES = 128
 
 
 def _from_effects(meaning: Semantics) -> dict[str, int]:
@@ -113,6 +116,17 @@ def _has_bank_conflict(instruction: Instruction, before: Instruction) -> bool:
     return max(banks.count(0), banks.count(1)) > 2
 
 
+def _factor_wavefronts(form: Form) -> float:
+    """Return a warp's share of the wavefronts that a `wgmma` reads from shared memory.
+
+    A row of A and a column of B have 32 bytes each, but a sparse A is multiplied by columns of twice that length.
+    """
+    columns = matrices.work(form) // (_WARPGROUP_ROWS * 8 * _FACTOR_BYTES)
+    rows = 0 if any(isinstance(operand, RegisterOperand) for operand in form.operands[1:2]) else _WARPGROUP_ROWS
+    size = _FACTOR_BYTES * (rows + columns * (2 if "SP" in form.modifiers else 1))
+    return size / _WAVEFRONT_BYTES / matrices.warps_in_product(form)
+
+
 def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[str, int]:
     """Return the fields of an `InstructionCost` that follow from the instruction's unit, traits and modifiers."""
     unit = unit_of(form, arch)
@@ -127,6 +141,7 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
     if unit in _MULTIPLYING:
         interval *= matrices.work(form) / _REFERENCE_WORK / matrices.warps_in_product(form)
         latency += interval
+    wavefronts = _factor_wavefronts(form) if unit is Unit.WARPGROUP else 0
     is_bulk_copy = unit is Unit.UNIFORM and Trait.ASYNC_COPY in traits
     return {
         "kind": CostKind.BULK_COPY if is_bulk_copy else _KINDS.get(unit, CostKind.PLAIN),
@@ -135,6 +150,7 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
         "interval": round(CYCLE * interval),
         "latency": round(CYCLE * latency),
         "backlog": round(CYCLE * interval * parameters["warpgroup_queue"]) if unit is Unit.WARPGROUP else 0,
+        "factor_reads": round(CYCLE * wavefronts * parameters["wavefront_interval"]),
         "skips_l1": "BYPASS" in form.modifiers or "STRONG" in form.modifiers and "SM" not in form.modifiers,
         "multicasts": is_bulk_copy and "MULTICAST" in form.modifiers,
         "multiplies_matrices": unit in _MULTIPLYING,

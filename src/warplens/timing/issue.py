@@ -114,8 +114,9 @@ def _execute(
     done = time
     read = time
     if instruction.pipe != GpuResource.load_store:
-        if instruction.backlog:
+        if instruction.backlog:  # A product reads its factors while it runs, so it cannot end before it has them.
             done = max(time, sm.products_end[scheduler])
+            done = max(done, caches.read_factors(sm, instruction, time) - instruction.interval)
             sm.products_end[scheduler] = done + instruction.interval
         sm.pipe_free[scheduler * PIPES + instruction.pipe] = done + instruction.interval - instruction.backlog
         sm.busy[instruction.pipe] += instruction.interval * (instruction.pipe != GpuResource.issue)

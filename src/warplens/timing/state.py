@@ -127,6 +127,8 @@ class InstructionCost(Record):
     """Whether the instruction may read something that another warp changes."""
     backlog: int
     """How much work the pipe accepts before it holds the next instruction back."""
+    factor_reads: int
+    """The time for which a warp's part of a `wgmma` occupies the load-store unit, to read its factors."""
     uses_mbarrier: int
     after_copies: int
     """Whether the instruction takes effect only when the warp's asynchronous copies are complete."""
@@ -396,6 +398,8 @@ class Model(Record):
     dram_load_at: int
     dram_draws: int
     dram_credit: int
+    first_dram_answer: int
+    """When DRAM answers the launch's first read, or 0 before that read."""
     rows: Cache
     """For each 4 KB of DRAM that is being read, its latency in `work`."""
     read_sectors: int
