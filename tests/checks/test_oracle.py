@@ -142,6 +142,14 @@ CASES = {
     "a bulk load": ([(A, INIT, BULK_LOAD, TEST, SHARED_LOAD)], []),
     "a bulk load in flight": ([(A, INIT, BULK_LOAD, SHARED_LOAD)], ["UBLKCP LDS"]),
     "a bulk store": ([(A, SHARED_STORE, "FENCE.VIEW.ASYNC.S", BULK_STORE, "UTMACMDFLUSH", WAIT)], []),
+    "a wait for a bulk store's source": (
+        [(A, BULK_STORE, "UTMACMDFLUSH", WAIT, SHARED_STORE, STORE, TICKET, VOLATILE_LOAD)],
+        ["UBLKCP STG", "UBLKCP ATOMG", "UBLKCP LDG"],
+    ),
+    "a wait for a whole bulk store": (
+        [(A, BULK_STORE, "UTMACMDFLUSH", f"{WAIT}; {ACQUIRE}", SHARED_STORE, LOAD, STORE, TICKET)],
+        [],
+    ),
     "no proxy fence": ([(A, SHARED_STORE, BULK_STORE, "UTMACMDFLUSH", WAIT)], ["proxy-fence STS UBLKCP"]),
     "an atomic with no proxy fence": (
         [(A, "ATOMS.ADD RZ, [0x400], R3"), BARRIER, (WARP, BULK_STORE, "UTMACMDFLUSH", WAIT)],

@@ -118,6 +118,7 @@ EXACT = [
     ("IADD3 R0, P0, R1, R2, RZ", "sm_90", [0]),
     ("IADD3 R0, P0, R1, R1, RZ", "sm_90", [0]),
     ("IADD3 R0, R1, -R2, RZ", "sm_90", [0]),
+    ("IADD3.X R0, R1, ~R2, RZ, P0, !PT", "sm_90", [0]),
     ("LEA R0, P0, R1, R2, 0x8", "sm_90", [0]),
     ("LEA.HI R0, R1, R2, RZ, 0x8", "sm_90", [0]),
     ("ISETP.GE.AND P0, PT, R1, R2, PT", "sm_90", [0]),
@@ -221,48 +222,88 @@ INSERTIONS = {
     "by_clearing": "words[t] = old ^ old & mask << at | (field & mask) << at",
     "by_atomics": "atomicAnd((unsigned*)words + t, ~(mask << at)), atomicOr((unsigned*)words + t, field << at)",
     "by_exchange": "atomicExch((unsigned*)words + t, old & ~(mask << at) | field << at)",
+    "by_subtracting": "words[t] = old - (old & mask << at) + (field << at)",
+    "by_subtracting_last": "words[t] = old + (field << at) - (old & mask << at)",
+    "by_a_difference": "words[t] = old + (field - (old >> at & mask) << at)",
+    "by_a_product": "words[t] = old - (old >> 8 & 255) * 256 + field * 256",
+    "in_64_bits": "u64 wide = u64(words[t + 32]) << 32 | old, part = wide & u64(mask) << at + 32 | wide & ~0u;"
+    "words[t] = (wide - part >> 32) + (field << at)",
+    "across_a_branch": "unsigned change = (old ^ field << at) & mask << at;"
+    "if (t % 3) out[t + 32] /= mask; words[t] = old ^ change",
+    "across_a_loop": "unsigned part = old & mask << at;"
+    "for (int i = 0; i < at; i++) words[32 + t] = i; words[t] = old - part + (field << at)",
+    "on_either_path": "unsigned change; if (t % 3) change = (old ^ out[t + 32] / mask << at) & mask << at;"
+    "else change = ((old >> at ^ field) & mask) << at; words[t] = old ^ change",
+    "under_a_guard": "words[t] = 1 << at; if (t % 3) words[t] = old ^ ((old >> at ^ field) & mask) << at;"
+    "else words[t] = old - (old & mask << at)",
+    "misplaced_on_one_path": "unsigned change = old & mask << at; if (t % 3) change = words[t + 32] & mask << at;"
+    "words[t] = old ^ change",
+    "misplaced_in_a_loop": "unsigned part = old & mask << at;"
+    "for (int i = 7; i < at; i++) old = words[32 + t]; words[t] = old - part",
+    "misplaced_in_a_sum": "words[t] = old + (old & mask << at) - field",
     "misplaced": "words[t] = old ^ ((old >> at ^ field) & mask) << at + 1 >> 1 ^ old >> 1 & mask << at",
 }
 
 
 @functools.cache
-def insertions(*options):
+def insertions(arch, *options):
     kernels = (
         f"""__global__ void {name}(unsigned* out, unsigned mask, int at, int taken_at) {{
-          __shared__ volatile unsigned words[32];
+          __shared__ volatile unsigned words[64];
+          using u64 = unsigned long long;
           unsigned t = threadIdx.x, old = words[t], field = out[t];
           {statement};
           out[t] = words[t] >> taken_at & mask;
         }}"""
         for name, statement in INSERTIONS.items()
     )
-    return warplens.loads("\n".join(kernels), "sm_90", options=options)
+    return warplens.loads("\n".join(kernels), arch, options=options)
 
 
-@pytest.mark.parametrize("options", [(), ("-G",)])
+@pytest.mark.parametrize("build", [("sm_90",), ("sm_90", "-G"), ("sm_120",)], ids=" ".join)
 @pytest.mark.parametrize("name", INSERTIONS)
-def test_undefined_bits_cancel_across_instructions_and_no_others_do(name, options):
+def test_undefined_bits_cancel_across_instructions_and_no_others_do(name, build):
     def kinds(taken_at):
-        found = insertions(*options)[name].check(1, 32, (np.arange(32, dtype=np.uint32), 255, 8, taken_at))
+        found = insertions(*build)[name].check(1, 32, (np.arange(64, dtype=np.uint32), 255, 8, taken_at))
         return [each.kind for each in found]
 
-    assert kinds(8) == ["uninitialized"] * (name == "misplaced")
+    assert kinds(8) == ["uninitialized"] * name.startswith("misplaced")
     assert kinds(7) == kinds(9) == ["uninitialized"]
 
 
-def test_no_cancellation_defines_a_bit_that_can_vary():
-    """A random chain of logic and shifts runs on garbage, and again on 32 values that the garbage could have."""
+def chain_of_logic(rng):
+    amount = rng.choice(["R9", "0x4"])
+    right = f"SHF.R.U32.HI R5, RZ, {amount}, R5"
+    left = f"SHF.L.U32 R5, R5, {rng.choice([amount, amount, '0x3'])}, RZ"
+    mix = f"LOP3.LUT R5, R5, R8, R9, {rng.choice([0x48, 0x96, 0xC0, 0xFC]):#x}, !PT"
+    return [mix, "MOV R8, 0x3f3", *rng.choice([[], [right, mix, left], [left, right]]), XOR]
+
+
+def chain_with_sums_and_paths(rng):
+    """Steps may be skipped by a guard or a branch, and may replace the garbage or the part that is taken from it."""
+    steps = [f"ISETP.{rng.choice(['EQ', 'NE'])}.AND P{n}, PT, R9, 0x4, PT" for n in range(2)]
+    parts = ["LOP3.LUT R5, R5, R8, RZ, 0xc0, !PT", "LOP3.LUT R5, R4, 0x3f, RZ, 0xc0, !PT", "MOV R5, R4", "MOV R8, 0x1f"]
+    others = ["SHF.R.U32.HI R4, RZ, 0x1, R4", "IADD3 R5, R5, R9, RZ", "LOP3.LUT R5, R5, 0x10, RZ, 0x3c, !PT"]
+    for label in range(3):
+        step, guard = rng.choice(3 * parts + others), rng.choice(["@P0", "@!P0", "@P1"])
+        steps += rng.choice([[step], [f"{guard} {step}"], [f"{guard} BRA `(after{label})", step, f"after{label}:"]])
+    borrow = "IADD3 RZ, P2, R4, -R5, RZ; SEL R5, RZ, 0x10, P2"
+    sums = ["IADD3 R5, R4, -R5, RZ", "IADD3 R5, -R4, R5, R9", "IADD3 R5, R4, R5, RZ", "LEA R5, -R5, R4, 0x1", borrow]
+    return [*steps, rng.choice([XOR, f"@P0 {XOR}", "IADD3 R5, R9, -R5, RZ; IADD3 R5, R5, R4, RZ", *sums])]
+
+
+XOR = "LOP3.LUT R5, R4, R5, RZ, 0x3c, !PT"
+
+
+@pytest.mark.parametrize("make_chain", [chain_of_logic, chain_with_sums_and_paths])
+def test_no_cancellation_defines_a_bit_that_can_vary(make_chain, count=30):
+    """A random chain runs on garbage, and again on 32 values that the garbage could have."""
     setup = "S2R R0, SR_TID.X; LDC.64 R2, c[0x0][0x210]; IMAD.WIDE.U32 R2, R0, 0x4, R2; ULDC.64 UR4, c[0x0][0x208]"
     end = "LOP3.LUT R5, R5, 0x30, RZ, 0xc0, !PT; STG.E.U8 desc[UR4][R2.64], R5; MOV R20, RZ; EXIT"
     rng = random.Random(1)
     defined = 0
-    for _ in range(30):
-        amount = rng.choice(["R9", "0x4"])
-        right = f"SHF.R.U32.HI R5, RZ, {amount}, R5"
-        left = f"SHF.L.U32 R5, R5, {rng.choice([amount, amount, '0x3'])}, RZ"
-        mix = f"LOP3.LUT R5, R5, R8, R9, {rng.choice([0x48, 0x96, 0xC0, 0xFC]):#x}, !PT"
-        steps = [mix, "MOV R8, 0x3f3", *rng.choice([[], [right, mix, left], [left, right]])]
-        chain = "; ".join(["MOV R8, 0xff0; MOV R9, 0x4; MOV R5, R4", *steps, "LOP3.LUT R5, R4, R5, RZ, 0x3c, !PT"])
+    for _ in range(count):
+        chain = "; ".join(["MOV R8, 0xff0; MOV R9, 0x4; MOV R5, R4", *make_chain(rng)])
         texts = (
             f"LDC R1, c[0x0][0x28]; {setup}; {load}; {chain}; {end}" for load in ("NOP", "LDG.E R4, desc[UR4][R2.64]")
         )
@@ -272,4 +313,4 @@ def test_no_cancellation_defines_a_bit_that_can_vary():
             known(1, 32, [values])
             assert len(set(values & 255)) == 1, chain
             defined += 1
-    assert 5 < defined < 25
+    assert count / 6 < defined < 5 * count / 6

@@ -157,6 +157,34 @@ CASE(wait_only_for_the_source, "async-copy", "has read its source", "without `.r
   b[64 * block + t] = a[64 * block + t];
 }
 
+CASE(flag_after_the_source_is_read, "async-copy", "has read its source", "without `.read`") {
+  __shared__ __align__(128) int tile[64];
+  tile[t] = t, fence_proxy_async();
+  __syncthreads();
+  if (t == 0 && block == 0) {
+    cp_async_bulk(space_global, space_shared, b, tile, 256), cp_async_bulk_commit_group();
+    fixed ? cp_async_bulk_wait_group(n32_t<0>()) : cp_async_bulk_wait_group_read(n32_t<0>());
+    __threadfence(), atomicExch(a, 1);
+  }
+  if (t == 0 && block == 1) {
+    while (!atomicAdd(a, 0)) {}
+    __threadfence(), a[1] = b[3];
+  }
+}
+
+CASE(two_stores_to_one_place, "async-copy", "has read its source", "without `.read`") {
+  __shared__ __align__(128) int tile[64];
+  for (int round = 0; round < 2; round++) {
+    tile[t] = t + round, fence_proxy_async();
+    __syncthreads();
+    if (t == 0) {
+      cp_async_bulk(space_global, space_shared, a + 64 * block, tile, 256), cp_async_bulk_commit_group();
+      fixed ? cp_async_bulk_wait_group(n32_t<0>()) : cp_async_bulk_wait_group_read(n32_t<0>());
+    }
+    __syncthreads();
+  }
+}
+
 CASE(no_acquire, "race", "no acquire", "__threadfence") {
   if (t == 0 && block == 0) a[32] = 5, __threadfence(), atomicExch(a, 1);
   if (t == 0 && block == 1) {

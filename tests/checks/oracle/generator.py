@@ -172,7 +172,9 @@ class _Writer:
         fence = Statement(leader, "FENCE.VIEW.ASYNC.S")
         if kind == "store":
             copy = Statement(leader, f"{code}; UBLKCP.G.S [UR10], [UR8], UR12")
-            return [*[fence] * self.chance(0.8), copy, *self.commit_and_wait(leader, "UTMACMDFLUSH")]
+            *commits, wait = self.commit_and_wait(leader, "UTMACMDFLUSH")
+            wait = Statement(leader, wait.text + "; CCTL.IVALL" * self.chance(0.7))
+            return [*[fence] * self.chance(0.8), copy, *commits, wait]
         mbarrier = self.mbarrier(threads.block)
         copy = Statement(leader, f"{code}; UMOV UR9, {self.in_cluster(mbarrier):#x}; UBLKCP.S.G [UR8], [UR10], UR12")
         return [fence, self.arrive(leader, mbarrier, count), copy, self.test(threads, mbarrier)]

@@ -44,7 +44,7 @@ class _Writer(tiles.Writer):
         fill = f"MOV R16, R3; MOV R17, R3; MOV R18, R3; MOV R19, R3; STS.128 [{SHARED_START + 0x1F00:#x}], R16"
         source = f"UIADD3 UR8, UR16, {SHARED_START + 0x1F00:#x}, URZ; UMOV UR12, 0x1"
         copy = f"{address}; R2UR UR10, R6; R2UR UR11, R7; {source}; UBLKCP.G.S [UR10], [UR8], UR12"
-        wait = "UTMACMDFLUSH; DEPBAR.LE SB0, 0x0"
+        wait = "UTMACMDFLUSH; DEPBAR.LE SB0, 0x0; CCTL.IVALL"
         return Statement(Threads(0, 0xFF80), f"{fill}; FENCE.VIEW.ASYNC.S; {copy}; {wait}")
 
     def stray(self):

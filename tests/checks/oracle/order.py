@@ -2,8 +2,8 @@
 
 Time counts the recorded steps. A vector clock is a dictionary from an *owner* to the time up to which that owner's
 accesses are included. A thread is two owners, one for its loads and one for its stores, since some synchronization
-orders only loads. The other owners are asynchronous: a warp's copies, its matrix products, or one copy that completes
-on an mbarrier.
+orders only loads. The other owners are asynchronous: a warp's copies, the writes of its bulk stores, its matrix
+products, or one copy that completes on an mbarrier.
 """
 
 import functools
@@ -134,7 +134,10 @@ class Order:
         self.now += 1
         if step.address in self._recording.copy_waits:
             pending = self._recording.copy_waits[step.address]
-            self._learn(step.active, self._older_groups(step.warp, "copies", pending, [step.warp]))
+            done = self._older_groups(step.warp, "copies", pending, [step.warp])
+            self._learn(step.active, done)
+            if site.precedes_acquire and done.known:
+                self._learn(step.active, View({(step.warp, "bulk writes"): done.known[step.warp, "copies"]}))
         if step.executing:
             self._execute(step, site)
 

@@ -76,7 +76,7 @@ def _pair(rule, one, other):
 def unverified_loads(events, sites):
     """Return the positions of the loads whose compare-and-swap is on other bytes."""
     has_fences = any(site.opcode == "MEMBAR" for site in sites.values())
-    latest = defaultdict(dict)  # For each thread, its latest load for each swap. Narrow loads are kept apart.
+    latest = defaultdict(dict)  # For each thread, each swap's latest loads by site. Narrow loads are kept apart.
     found = set()
     for position, event in enumerate(events):
         if isinstance(event, Step):
@@ -86,9 +86,13 @@ def unverified_loads(events, sites):
                 latest[thread].clear()
         elif event.use is Use.LOAD:
             for swap in site.swaps if site.opcode in LOADS and site.index is not None else ():
-                latest[event.thread][swap, event.size < 4] = position if site.is_for(swap) else None
+                waiting = latest[event.thread].setdefault((swap, event.size < 4), {})
+                waiting[site] = position
+                if site.is_strong or not site.is_for(swap):
+                    waiting.clear()
         else:
-            for loaded in filter(None, [latest[event.thread].pop((site, narrow), None) for narrow in (False, True)]):
+            waiting = [latest[event.thread].pop((site, narrow), {}) for narrow in (False, True)]
+            for [loaded] in (each.values() for each in waiting if len(each) == 1):
                 load = events[loaded]
                 if load.start + load.size <= event.start or event.start + event.size <= load.start:
                     found.add(loaded)
@@ -189,7 +193,7 @@ class Oracle:
         if site.unit == "mbarrier":
             owner = order.now, thread if site.opcode in ("STAS", "REDAS") else step.warp
         elif site.unit:
-            owner = step.warp, site.unit
+            owner = step.warp, "bulk writes" if writes and touch.thread is None and site.is_bulk else site.unit
         else:  # An mbarrier operation needs no fence, so it goes with the loads.
             owner = stores(thread) if writes and not touch.on_mbarrier else loads(thread)
         access = Access(site, thread, owner, order.now, touch.start, touch.size, reads, writes, touch.stored)
@@ -280,7 +284,7 @@ class Oracle:
         if not self._happens_before(earlier, access, clock) or self._can_never_be_ordered(earlier, access):
             return False
         uses_cache = access.site.opcode in LOADS and not (access.is_strong or access.is_shared)
-        if uses_cache and self._is_from_volta and (earlier.block != access.block or earlier.site.unit):
+        if uses_cache and self._is_from_volta and earlier.block != access.block:
             return earlier.is_in(self._order.acquired[access.block])
         return True
 

@@ -91,6 +91,7 @@ class Site:
         self.modifiers = instruction.form.modifiers
         self.is_atomic = self.opcode in ATOMICS
         self.is_barrier = self.opcode == "BAR" or self.opcode == "WARPGROUP" and self.has("WAIT")
+        self.is_bulk = self.opcode in ("UBLKCP", "UBLKRED", "UTMASTG", "UTMAREDG")
         self.is_matrix_fence = self.opcode == "WARPGROUP" and self.has("ARRIVE")
 
     def has(self, *modifiers):
@@ -180,10 +181,9 @@ class Site:
     @cached_property
     def unit(self):
         """How the instruction's accesses complete if it is asynchronous: "mbarrier", "copies" or "matrices"."""
-        is_bulk = self.opcode in ("UBLKCP", "UBLKRED")
-        if self.opcode in ("STAS", "REDAS", "UTMALDG", "UGETNEXTWORKID") or is_bulk and self.modifiers[0] == "S":
+        if self.opcode in ("STAS", "REDAS", "UTMALDG", "UGETNEXTWORKID") or self.is_bulk and self.modifiers[0] == "S":
             return "mbarrier"
-        if is_bulk or self.opcode in ("LDGSTS", "ARRIVES", "UTMASTG", "UTMAREDG"):
+        if self.is_bulk or self.opcode in ("LDGSTS", "ARRIVES"):
             return "copies"
         return "matrices" if self.opcode in WARPGROUP_PRODUCTS or self.opcode.startswith("UTC") else None
 
@@ -199,6 +199,12 @@ class Site:
             return False
         later = (each.form.opcode for each in self._sites.instructions[self.index + 1 :])
         return next((opcode for opcode in later if opcode in ("ARRIVES", "ATOMS", "BAR")), None) == "ARRIVES"
+
+    @cached_property
+    def precedes_acquire(self):
+        """Whether the next instruction is `CCTL.IVALL`, as it is after a wait for bulk copies that has no `.read`."""
+        following = self._sites.get(self.address + self._sites.info.arch.instruction_bytes)
+        return bool(following) and following.opcode == "CCTL" and following.has("IVALL")
 
     @cached_property
     def only_gathers_lanes(self):

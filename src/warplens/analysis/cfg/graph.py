@@ -174,8 +174,7 @@ class ControlFlowGraph:
         """Each node's rank in address order, with a called function ranked at its call site."""
 
         def place(node: int) -> tuple[float, ...]:
-            calls = (site - 0.5 for token, site in self._contexts[node] if token is Token.RETURN and site)
-            return (*calls, self.blocks[node].start)
+            return (*(call + 0.5 for call in self.open_calls(node)), self.blocks[node].start)
 
         ranks = [0] * len(self.blocks)
         for rank, node in enumerate(sorted(range(len(self.blocks)), key=place)):
@@ -212,6 +211,10 @@ class ControlFlowGraph:
         """Return the nodes of all the cycles through a node."""
         before = self._predecessors
         return reachable(self.successors(node), self.successors) & reachable(before[node], before.__getitem__)
+
+    def open_calls(self, node: int) -> tuple[int, ...]:
+        """Return the indices of the calls that have not returned at a node, the outermost first."""
+        return tuple(site - 1 for token, site in self._contexts[node] if token is Token.RETURN and site)
 
     def call_depth(self, node: int) -> int:
         return sum(token is Token.RETURN for token, _ in self._contexts[node])

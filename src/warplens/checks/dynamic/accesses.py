@@ -190,6 +190,7 @@ def on_unit_access(checker: CheckerState, warp: Warp, pc: int, lanes: int, space
     if worker.asynchronous:
         is_on_mbarrier = checker.site_modes[checker.sites[pc]] & AccessMode.ON_MBARRIER
         agent = Agent.MATRICES if worker.asynchronous == MATRIX_UNIT else Agent.BULK if is_on_mbarrier else Agent.COPIES
+        agent = Agent.BULK_WRITES if agent == Agent.COPIES and use != Use.LOAD else agent
         mode |= AccessMode.BY_UNIT | AccessMode.FOR_WARP | agent << AGENT_SHIFT
     else:
         watched.executed[checker.sites[pc]] |= warp.active

@@ -15,6 +15,7 @@ def on_issue(warp: Warp, pc: int, lanes: int, agent: int) -> None:
     """Give an asynchronous operation a clock of its own. For `Agent.BULK`, the operand is each lane's mbarrier."""
     watched = watched_warp(warp)
     order.tick(watched, agent)
+    watched.clocks[Agent.BULK_WRITES] = watched.clocks[Agent.COPIES]
     watched.issuer = lowest(lanes)
     watched.executed[watched.checker.sites[pc]] |= lanes
     for lane in bits(lanes if agent == Agent.BULK else 0):
@@ -55,6 +56,16 @@ def on_wait(warp: Warp, pc: int, lanes: int, agent: int, pending: int) -> None:
         if group >= 0 and warp.block.warps[number]:
             other = watched_warp(Warp.at(warp.block.warps[number]))
             complete(warp, lanes, order.owner_of(other, agent), other.groups[agent * GROUPS + group % GROUPS])
+
+
+@native
+def on_wait_for_writes(warp: Warp, pc: int, lanes: int, pending: int) -> None:
+    """Order the writes of the bulk stores in all but the `pending` latest groups before the present of some lanes."""
+    watched = watched_warp(warp)
+    group = watched.commits[Agent.COPIES] - 1 - pending
+    if group >= 0:
+        clock = watched.groups[Agent.COPIES * GROUPS + group % GROUPS]
+        complete(warp, lanes, order.owner_of(watched, Agent.BULK_WRITES), clock)
 
 
 @native

@@ -1,173 +1,306 @@
 """Undefined bits that cancel across instructions, as those of `old` do in `old ^ ((old >> n ^ field) & mask) << n`.
 
 A rule for one instruction takes its operands' undefined bits to be independent. Here a logical instruction reads a
-word, and also a value that its basic block has made from that word by logic and by shifts that undo each other. Each
-bit of the result then depends on only the same bit of the word. So the whole expression is evaluated twice, with the
-word's undefined bits clear and set, and a bit is defined if it comes out the same.
+word, and also a value that was made from that word by logic and by shifts that undo each other. Each bit of the result
+then depends on only the same bit of the word. So the whole expression is evaluated twice, with the word's undefined
+bits clear and set, and a bit is defined if it comes out the same.
+
+In a sum such as `x - (x & mask)`, the same test finds the bits in which the two terms are always equal. Those bits
+can't change the difference, so they count as defined in both terms.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from warplens.analysis.facts import Facts
+from warplens.checks.dynamic.derivations import Derivations, Word
 from warplens.checks.dynamic.logic_shadows import LOGIC, Shadowed
-from warplens.checks.dynamic.shadows import Shadows, raw
-from warplens.checks.dynamic.slices import registers_in
-from warplens.checks.dynamic.undefined_registers import UndefinedRegisters
+from warplens.checks.dynamic.shadows import Shadows, is_any, of_difference, of_sum, raw
 from warplens.ir import ops
 from warplens.ir.effects import Write
-from warplens.ir.nodes import Node, Substitution, is_constant, register_leaf, walk
-from warplens.ir.rules import remake
-from warplens.ir.types import U32
-from warplens.ir.values import TRUE
+from warplens.ir.nodes import Node, Substitution, constant, is_constant, register_leaf, walk
+from warplens.ir.rules import make, remake
+from warplens.ir.types import BOOL, U32, Type
+from warplens.ir.values import TRUE, Value, number, select
 from warplens.program.operands import Register
 
-_LONGEST = 4
-"""How many instructions may lie on a path from a word back to its second use, not counting copies."""
-_FOLLOWED = LOGIC | {ops.SHL, ops.LSHR, ops.MUL, ops.SELECT, ops.UMIN, ops.ULT, ops.CONSTANT, ops.CONSTANT_WORD}
+_LONGEST = 5
+"""How many instructions and joins may lie on a path from a word back to its second use, not counting copies."""
+_LINEAR = frozenset({ops.ADD, ops.SUB, ops.SHL, ops.MUL, ops.SELECT})
 _Displacement = frozenset[tuple[Node | None, int]]
 """How far bits are shifted to the left: a factor for each variable amount, and for None a number of bits."""
 
 
-class _Word(NamedTuple):
-    """What a register holds after the instruction `writer`, or at its basic block's start if that is -1."""
-
-    register: Register
-    writer: int
-
-
-class _Definition(NamedTuple):
-    """An instruction's result, with a leaf for each `_Word` that it reads. `reads` has the register that held each."""
-
+class _Term(NamedTuple):
+    is_negative: bool
     value: Node
-    reads: dict[Node, Register]
 
 
 class _Cancellation(NamedTuple):
-    """An instruction's `result`, and the same as a `whole` expression in which `word` occurs several times.
+    """An instruction's `write`, with a `whole` expression for it in which the leaf `word` occurs several times.
 
-    `places` has the register that holds each leaf of the expression, and the one with its shadow if that was saved too.
+    For a sum, `terms` starts with the word and the term that cancels it, and `whole` is the latter. `operands` has the
+    registers of the two, if the instruction uses them only for their difference.
     """
 
-    result: Node
-    whole: Node
+    write: Write
     word: Node
-    places: dict[Node, tuple[Register, Register | None]]
+    whole: Node
+    terms: tuple[_Term, ...] = ()
+    operands: tuple[Node, ...] = ()
+
+
+class _Expansion:
+    """Expands the value of the word `last` in terms of its ancestor `word`, and of leaves for other words.
+
+    `saves` has, for each leaf, the instructions that read its value, and where they find it.
+    """
+
+    def __init__(self, last: Word, word: Word) -> None:
+        self._last = last
+        self._word = word
+        self._leaves: dict[Word | int, Node] = {}
+        self.saves: dict[Node, dict[int, Node]] = defaultdict(dict)
+
+    def _leaf(self, meaning: Word | int, type: Type = U32) -> Node:
+        """Return the leaf for a word, or for the instruction from which a lane came to the join at an index."""
+        return self._leaves.setdefault(meaning, Node(ops.FORMAL, type, (), meaning, uniform=False))
+
+    def cancellation(self) -> _Cancellation | None:
+        write = self._last.write
+        assert write
+        word = self._leaf(self._word)
+        when, value = self._definition(self._last, {})
+        assumed = {when: TRUE.node}
+        if _underlying(write.value).op in LOGIC:
+            whole = self._expanded(value, assumed, _LONGEST)
+            is_found = whole is not value and word in walk([whole]) and _keeps_bits_in_place(whole, word)
+            return _Cancellation(write, word, whole) if is_found else None
+        terms = list(self._terms(_underlying(value), assumed, _LONGEST))
+        for own in (term for term in terms if term.value is word):
+            for term in (term for term in terms if term.is_negative != own.is_negative):
+                whole = self._expanded(term.value, assumed, _LONGEST)
+                if word in walk([whole]) and _keeps_bits_in_place(whole, word):
+                    terms.remove(own)
+                    terms.remove(term)
+                    operands = self._operands(value, word, term.value, terms)
+                    is_whole = operands or value is _underlying(value)
+                    return _Cancellation(write, word, whole, (own, term, *terms), operands) if is_whole else None
+        return None
+
+    def _operands(self, value: Node, word: Node, term: Node, rest: list[_Term]) -> tuple[Node, ...]:
+        """Return the registers in which the last instruction reads two terms, unless either goes into another term."""
+        held = [self.saves[each].get(self._last.at) for each in (word, term) if each in self.saves]
+        direct = [each.value for each in self._terms(_underlying(value), {}, 0)]
+        is_apart = {word, term}.isdisjoint(walk(each.value for each in rest))
+        return tuple(filter(None, held)) if word in direct and term in direct and is_apart else ()
+
+    def _definition(self, word: Word, assumed: dict[Node, Node]) -> tuple[Node, Node]:
+        """Return the condition and the value of the write that makes a word, with a leaf for each input."""
+        assert word.write
+        leaves = {}
+        for register, each in word.reads.items():
+            held = register_leaf(register)
+            leaves[held] = self._leaf(each, held.type)
+            self.saves[leaves[held]][word.at] = held
+        when, value = (_substituted(_substituted(n, leaves), assumed) for n in (word.write.when, word.write.value))
+        return when, value
+
+    def _derived(self, leaf: Node, steps: int, by_sums: bool = False) -> Word | None:
+        """Return a leaf's word, if that is made from the word that may cancel."""
+        is_other = leaf.type is U32 and isinstance(leaf.detail, Word) and leaf.detail is not self._word
+        return leaf.detail if is_other and leaf.detail.is_made_from(self._word, steps, by_sums) else None
+
+    def _expanded(self, root: Node, assumed: dict[Node, Node], steps: int) -> Node:
+        """Replace the leaves that logic and shifts have made from the word by their own expressions."""
+        derived = {leaf: word for leaf in walk([root]) if (word := self._derived(leaf, steps))}
+        return _substituted(root, {leaf: self._of(word, leaf, assumed, steps) for leaf, word in derived.items()})
+
+    def _of(self, word: Word, itself: Node, assumed: dict[Node, Node], steps: int) -> Node:
+        """Return the expression of a word. Where a path or a guard has given it another value, that is `itself`."""
+        if word is self._word:
+            return self._leaf(word)
+        if not word.is_made_from(self._word, steps):
+            return itself
+        if word.write:
+            when, value = self._definition(word, assumed)
+            taken = self._expanded(value, assumed | {when: TRUE.node}, steps - 1)
+            return make(ops.SELECT, U32, when, taken, itself)
+        came_from = self._leaf(word.at)
+        result = itself
+        for end, arm in word.arms.items():
+            self.saves[came_from][end] = constant(U32, end)
+            result = make(
+                ops.SELECT, U32, (raw(came_from) == end).node, self._of(arm, itself, assumed, steps - 1), result
+            )
+        return result
+
+    def _terms(self, node: Node, assumed: dict[Node, Node], steps: int) -> Iterator[_Term]:
+        """Split a value into the terms whose sum it is. A shift to the left is applied to each term."""
+        word = self._derived(node, steps, by_sums=True)
+        if word and word.write and word.write.value.op in _LINEAR:
+            when, value = self._definition(word, assumed)
+            is_sum = is_constant(when, 1) and (inner := list(self._terms(value, assumed, steps - 1)))[1:]
+            yield from inner if is_sum else [_Term(False, node)]
+        elif node.op in (ops.ADD, ops.SUB):
+            yield from self._terms(node.args[0], assumed, steps)
+            yield from _negated(self._terms(node.args[1], assumed, steps), node.op is ops.SUB)
+        elif _is_complement(node):
+            yield from _negated(self._terms(node.args[0], assumed, steps), True)
+            yield _Term(False, node.args[1])
+        elif _is_negative_product(node):
+            positive = make(ops.MUL, U32, node.args[0], constant(U32, -node.args[1].detail))
+            yield from _negated(self._terms(positive, assumed, steps), True)
+        elif node.op in (ops.SHL, ops.MUL) or node.op is ops.SELECT and is_constant(node.args[2], 0):
+            position = int(node.op is ops.SELECT)
+            for is_negative, part in self._terms(node.args[position], assumed, steps):
+                yield _Term(is_negative, make(node.op, U32, *node.args[:position], part, *node.args[position + 1 :]))
+        else:
+            yield _Term(False, node)
 
 
 class Cancellations:
     """Finds a kernel's cancellations. Inputs that only earlier instructions read are saved in `spare` registers."""
 
-    def __init__(self, facts: Facts, undefined: UndefinedRegisters, spare: Iterable[Register]) -> None:
+    def __init__(self, facts: Facts, derivations: Derivations, spare: Iterable[Register]) -> None:
         self._facts = facts
-        self._undefined = undefined
-        self._found: dict[int, _Cancellation] = {}
-        self._saved: dict[int, list[tuple[Register, Register, Register]]] = defaultdict(list)
-        self._writes = {index: write for index in facts.semantics if (write := self._followed_write(index))}
-        self._busy_until = dict.fromkeys(spare, -1)
-        for block in facts.flow.blocks:
-            if any(index in self._writes and self._writes[index].value.op in LOGIC for index in block.indices):
-                self._search(block.indices)
+        self._derivations = derivations
+        self._found: dict[int, list[tuple[_Cancellation, dict[Node, Node]]]] = defaultdict(list)
+        """Each instruction's cancellations, with the value of each of their leaves there."""
+        self._saved: dict[int, list[tuple[Node, Register, Register]]] = defaultdict(list)
+        """The values that each instruction saves, with the registers for them and for their shadows."""
+        self._restored: dict[int, list[tuple[Register, Register]]] = defaultdict(list)
+        self._busy = dict.fromkeys(spare, 0)
+        """For each spare register, the bit set of the instructions across which it holds something."""
+        for last in derivations:
+            for word in _candidates(last):
+                expansion = _Expansion(last, word)
+                if (found := expansion.cancellation()) and self._place(found, expansion, last, word):
+                    break
 
     def effects(self, index: int, shadows: Shadows) -> Iterator[Write]:
         """Yield the writes that save an instruction's inputs. If bits cancel in its result, tell `shadows`."""
-        for register, value, shadow in self._saved.get(index, ()):
-            yield Write(value, register_leaf(register), TRUE.node)
-            yield Write(shadow, shadows.of(register_leaf(register)).node, TRUE.node)
-        if found := self._found.get(index):
-            inputs = {each: register_leaf(value) for each, (value, _) in found.places.items()}
-            for value, saved in found.places.values():
-                shadows.known |= {register_leaf(value): raw(register_leaf(saved))} if saved else {}
-            word = Shadowed(raw(inputs[found.word]), shadows.of(inputs[found.word]))
-            outcomes = []
-            for extreme in (word.least, word.most):
-                outcome = _substituted(found.whole, inputs | {found.word: extreme.node})
-                outcomes.append(Shadowed(raw(outcome), shadows.of(outcome)))
-            clear, set_ = outcomes
-            shadows.known[found.result] = clear.shadow | set_.shadow | clear.value ^ set_.value
+        for node, value, shadow in self._saved.get(index, ()):
+            yield Write(value, raw(node).to(U32).node, TRUE.node)
+            yield Write(shadow, shadows.of(node).to(U32).node, TRUE.node)
+        for value, shadow in self._restored.get(index, ()):
+            shadows.known[register_leaf(value)] = raw(register_leaf(shadow))
+        changes = [_cancelled(found, inputs, shadows) for found, inputs in self._found.get(index, ())]
+        if changes:
+            # What was derived on the way rests on the operands' old shadows.
+            shadows.known = {node: shadow for node, shadow in shadows.known.items() if not node.args}
+            shadows.known |= {node: shadow for change in changes for node, shadow in change.items()}
 
-    def _followed_write(self, index: int) -> Write | None:
-        """Return an instruction's only effect, if that writes a word by logic or by a shift."""
-        match self._facts.semantics[index].effects:
-            case [Write(value=value) as write] if value.type is U32:
-                others = (node for node in walk([value]) if node.op not in _FOLLOWED)
-                return write if all(node.op is ops.REGISTER and node.type is U32 for node in others) else None
-        return None
-
-    def _search(self, indices: range) -> None:
-        """Find the cancellations in one basic block."""
-        held: dict[Register, Node] = {}
-        definitions: dict[Node, _Definition] = {}
-        for index in indices:
-            written = self._facts.semantics[index].writes if index in self._facts.semantics else ()
-            results = {register: _leaf(_Word(register, index)) for register in written}
-            if write := self._writes.get(index):
-                words = {r: held.setdefault(r, _leaf(_Word(r, -1))) for r in registers_in([write.value])}
-                value = _substituted(write.value, {register_leaf(r): word for r, word in words.items()})
-                definition = _Definition(value, {word: register for register, word in words.items()})
-                if write.value.op in LOGIC and len(words) > 1:
-                    self._examine(index, definition, definitions)
-                if is_constant(write.when, 1) and value.op is ops.FORMAL:
-                    results[write.register] = value
-                elif is_constant(write.when, 1):
-                    definitions[results[write.register]] = definition
-            held |= results
-
-    def _examine(self, index: int, last: _Definition, definitions: dict[Node, _Definition]) -> None:
-        """Record a cancellation if one of an instruction's operands also goes into another, at the same bits."""
-        for word in (each for each, register in last.reads.items() if register in self._undefined.before(index)):
-            readers: dict[Node, tuple[int, Register]] = {}
-            whole = _expanded(last, word, definitions, readers, _LONGEST)
-            is_aligned = whole is not last.value and word in walk([whole]) and _keeps_bits_in_place(whole, word)
-            if is_aligned and (places := self._places(index, whole, last.reads, readers)):
-                self._found[index] = _Cancellation(self._writes[index].value, whole, word, places)
-                return
-
-    def _places(
-        self, index: int, whole: Node, holders: dict[Node, Register], readers: dict[Node, tuple[int, Register]]
-    ) -> dict[Node, tuple[Register, Register | None]] | None:
-        """Say where an instruction finds each input of an expression. Return None if there are too few registers."""
-        inputs = [node for node in walk([whole]) if node.op is ops.FORMAL]
-        lost = [each for each in inputs if each not in holders]
-        start = min((readers[each][0] for each in lost), default=index)
-        free = [register for register, until in self._busy_until.items() if until < start]
+    def _place(self, found: _Cancellation, expansion: _Expansion, last: Word, word: Word) -> bool:
+        """Record a cancellation, and have its inputs saved. Return False if there are too few registers for that."""
+        roots = [found.word, found.whole, *(term.value for term in found.terms[2:] if not found.operands)]
+        saves = {leaf: expansion.saves[leaf] for leaf in walk(roots) if leaf.op is ops.FORMAL}
+        inputs = {leaf: places[last.at] for leaf, places in saves.items() if last.at in places}
+        lost = [leaf for leaf in saves if leaf not in inputs]
+        savers = [index for leaf in lost for index in saves[leaf]]
+        block = self._facts.graph.blocks[last.node]
+        is_near = all(block.start <= index < last.at for index in savers)
+        spans = [range(min(savers, default=0), last.at + 1)] if is_near else self._derivations.between(word, last)
+        span = sum((1 << each.stop) - (1 << each.start) for each in set(spans))
+        free = [register for register, busy in self._busy.items() if not busy & span]
         if len(free) < 2 * len(lost):
-            return None
-        places: dict[Node, tuple[Register, Register | None]] = {e: (holders[e], None) for e in inputs if e in holders}
-        for each, value, shadow in zip(lost, free[::2], free[1::2], strict=False):
-            reader, register = readers[each]
-            self._saved[reader].append((register, value, shadow))
-            self._busy_until[value] = self._busy_until[shadow] = index
-            places[each] = value, shadow
-        return places
+            return False
+        for leaf, value, shadow in zip(lost, free[::2], free[1::2], strict=False):
+            for index, node in saves[leaf].items():
+                self._saved[index].append((node, value, shadow))
+            self._restored[last.at].append((value, shadow))
+            self._busy[value] |= span
+            self._busy[shadow] |= span
+            inputs[leaf] = (raw(register_leaf(value)) != 0).node if leaf.type is BOOL else register_leaf(value)
+        self._found[last.at].append((found, inputs))
+        return True
 
 
-def _leaf(word: _Word) -> Node:
-    return Node(ops.FORMAL, U32, (), word, uniform=False)
+def _cancelled(found: _Cancellation, inputs: dict[Node, Node], shadows: Shadows) -> dict[Node, Value]:
+    """Return the shadows that a cancellation improves: that of the result, or those of the two operands."""
+
+    def shadowed(root: Node, word: Value | None = None) -> Shadowed:
+        node = _substituted(root, inputs if word is None else inputs | {found.word: word.node})
+        return Shadowed(raw(node), shadows.of(node))
+
+    word = shadowed(found.word)
+    clear, set_ = (shadowed(found.whole, extreme) for extreme in (word.least, word.most))
+    unsure = clear.shadow | set_.shadow | select(is_any(shadows.of(found.write.when)), number(U32, -1), 0)
+    varying = unsure | clear.value ^ set_.value
+    if not found.terms:
+        return {found.write.value: varying & shadows.of(found.write.value)}
+    differing = unsure | clear.value ^ word.least | set_.value ^ word.most
+    if found.operands:
+        return {operand: shadows.of(operand) & differing for operand in found.operands}
+    pair = Shadowed(word.value, word.shadow & differing), Shadowed(shadowed(found.whole).value, varying & differing)
+    a, b = reversed(pair) if found.terms[0].is_negative else pair
+    total = Shadowed(a.value - b.value, of_difference(a, b))
+    for is_negative, node in found.terms[2:]:
+        term = shadowed(node)
+        value = total.value - term.value if is_negative else total.value + term.value
+        total = Shadowed(value, (of_difference if is_negative else of_sum)(total, term))
+    return {found.write.value: total.shadow & shadows.of(found.write.value)}
+
+
+def _candidates(last: Word) -> list[Word]:
+    """Return the words that reach an instruction both as an operand or a term, and by way of another word."""
+    assert last.write
+    value = _underlying(last.write.value)
+    if value.op not in (*LOGIC, ops.ADD, ops.SUB) or value.type is not U32:
+        return []
+    is_sum = value.op not in LOGIC
+    users = list(_linear_steps(last, _LONGEST)) if is_sum else [last]
+    if is_sum and not any(word.write and _subtracts(word.write.value) for word in users):
+        return []
+    inputs = dict.fromkeys(each for word in users for register, each in word.reads.items() if "R" in register.file)
+    return [word for word in inputs if any(each is not word and each.is_made_from(word, _LONGEST) for each in inputs)]
+
+
+def _linear_steps(word: Word, steps: int) -> Iterator[Word]:
+    """Yield a word, and the sums and shifts that go into it."""
+    yield word
+    for each in word.reads.values() if steps > 1 else ():
+        if each.write and each.write.value.op in _LINEAR:
+            yield from _linear_steps(each, steps - 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def _subtracts(root: Node) -> bool:
+    return any(node.op is ops.SUB or _is_complement(node) or _is_negative_product(node) for node in walk([root]))
+
+
+def _is_complement(node: Node) -> bool:
+    return node.op is ops.XOR and is_constant(node.args[1], -1)
+
+
+def _is_negative_product(node: Node) -> bool:
+    factor = node.args[1] if node.op is ops.MUL else None
+    return bool(factor and factor.op is ops.CONSTANT and 1 << 31 < factor.detail <= U32.mask)
+
+
+def _underlying(node: Node) -> Node:
+    """Return the difference of two words of which a node is the borrow, or the part of a wide difference.
+
+    Any other node is returned as it is.
+    """
+    match node:
+        case Node(op=ops.HIGH, args=(Node(op=ops.SUB, args=(Node(op=ops.PACK) as a, Node(op=ops.PACK) as b)),)):
+            return make(ops.SUB, U32, a.args[1], b.args[1])
+        case Node(op=ops.OR, args=(Node(op=ops.ULT, args=(Node(op=ops.ADD) as total, _)), _)):
+            return total
+    return node
+
+
+def _negated(terms: Iterable[_Term], negates: bool) -> Iterator[_Term]:
+    return (_Term(term.is_negative != negates, term.value) for term in terms)
 
 
 def _substituted(root: Node, values: dict[Node, Node]) -> Node:
-    return Substitution(remake, lambda each: values.get(each, each))(root)
-
-
-def _expanded(
-    definition: _Definition,
-    word: Node,
-    definitions: dict[Node, _Definition],
-    readers: dict[Node, tuple[int, Register]],
-    depth: int,
-) -> Node:
-    """Return a definition's value, with the inputs that are made from `word` replaced by their own expressions.
-
-    `readers` gains an instruction that reads each new leaf, with the register.
-    """
-    values = {}
-    for each in (each for each in definition.reads if depth and each is not word and each in definitions):
-        if word in walk([inner := _expanded(definitions[each], word, definitions, readers, depth - 1)]):
-            values[each] = inner
-            readers |= {leaf: (each.detail.writer, register) for leaf, register in definitions[each].reads.items()}
-    return _substituted(definition.value, values) if values else definition.value
+    substitution = Substitution(remake)
+    substitution.known |= values
+    return substitution(root)
 
 
 def _keeps_bits_in_place(root: Node, word: Node) -> bool:

@@ -35,7 +35,7 @@ _CAUSES = {
     Cause.UNFENCED_LOCK: "they are under a lock that lacks a fence, and `volatile` does not make up for that",
     Cause.UNFENCED_FLAG: "no fence lies between that store and the flag that follows it, so this may get the old value",
     Cause.READ_ONLY: "this reads through a cache that is not coherent with the launch's own writes",
-    Cause.ONLY_SOURCE_READ: "that copy is awaited only until it has read its source, so this may get the old value",
+    Cause.ONLY_SOURCE_READ: "that copy is awaited only until it has read its source, so it may still be writing",
 }
 _KINDS = {Cause.NO_PROXY_FENCE: "proxy-fence", Cause.IN_FLIGHT: "async-copy", Cause.ONLY_SOURCE_READ: "async-copy"}
 _CUDA_REMEDIES = {

@@ -12,6 +12,7 @@ from warplens.checks.dynamic.state import (
     LANE_MASK,
     OWNER_MASK,
     OWNER_SHIFT,
+    Agent,
     Cause,
     CellAccess,
     report,
@@ -81,7 +82,7 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
         return False
     regardless = visibility.despite_order(checker, entry.record, access.record)
     is_foreign = visibility.are_in_two_blocks(checker, entry.record, access.record)
-    needs_acquire = access.needs_acquire and (is_foreign or variant_of(checker, entry.record).mode & AccessMode.BY_UNIT)
+    needs_acquire = access.needs_acquire and is_foreign
     if not (regardless or needs_acquire) and order.is_in_dense(watched, watched.vector_clock, entry.record):
         return False
     either = access.mode | variant_of(checker, entry.record).mode
@@ -100,7 +101,7 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
             cause = regardless if not racing else cause
             racing = access.lanes
         elif needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, True):
-            cause = cause if racing else Cause.NOT_ACQUIRED if is_foreign else Cause.ONLY_SOURCE_READ
+            cause = cause if racing else Cause.NOT_ACQUIRED
             racing = access.lanes
         if racing and not regardless and earlier & IS_WRITE and earlier & IS_STRONG and not is_update:
             racing = _not_observed(access, entry, racing, writes, reads)
@@ -181,6 +182,11 @@ def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, partn
         issuer = Warp.at(peer(warp.block, number // checker.block_warps).warps[number % checker.block_warps])
         is_awaited = order.happens_before(watched_warp(issuer), earlier | lowest(theirs), ALL_LANES)
         cause = cause if is_awaited or cause == Cause.IN_FLIGHT else Cause.EARLY_USE
+    if earlier_mode >> AGENT_SHIFT & AGENT_MASK == Agent.BULK_WRITES:
+        its_reads = earlier - ((Agent.BULK_WRITES - Agent.COPIES) * checker.warps << OWNER_SHIFT) | lowest(theirs)
+        is_read = not _unordered(access, its_reads, 1 << partner)
+        is_written = not _unordered(access, earlier | lowest(theirs), 1 << partner)
+        cause = Cause.ONLY_SOURCE_READ if is_read and not is_written else cause
     history.note_race(checker)
     seen = report_conflict(access, earlier | lowest(theirs), partner, cause)
     if seen.address:

@@ -4,14 +4,14 @@ Such a load is checked as a strong one, and each lane keeps its address in hidde
 those bytes, nothing has verified the value, so the load is checked again as the weak one that it is.
 """
 
-import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic import accesses
+from warplens.checks.dynamic.load_sources import CallPath, LoadSources
 from warplens.checks.dynamic.modes import WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.places import ranked_place
 from warplens.checks.dynamic.shadows import raw
@@ -31,8 +31,7 @@ from warplens.ir.effects import (
 )
 from warplens.ir.nodes import register_leaf
 from warplens.ir.types import BOOL, U32
-from warplens.ir.values import TRUE, Value, number, select
-from warplens.isa import Trait
+from warplens.ir.values import FALSE, TRUE, Value, number, select
 from warplens.launch.instruments import call
 from warplens.native.decorators import native
 from warplens.program.module import Code
@@ -40,7 +39,8 @@ from warplens.program.operands import Register
 from warplens.runtime.state import Warp
 
 _NUMBER_SHIFT = 24
-_MOST_LOADS = 255
+_SEVERAL = 255
+"""Stands for the number of a load once several have come for one swap, which may have chosen any of them."""
 _MOST_SLOTS = 8
 _WINDOW_MASK = (1 << accesses.RANK_SHIFT) - 1
 _RANKED_WINDOW_MASK = (1 << _NUMBER_SHIFT) - 1
@@ -54,79 +54,117 @@ class _Slot(NamedTuple):
     tag: Register
 
 
+class _OpenCalls:
+    """Tells by which path a lane has reached an instruction. A call's bit in `register` is set until it returns."""
+
+    def __init__(self, sources: LoadSources, paths: Iterable[CallPath], register: Register) -> None:
+        self.register = register
+        self._bits: dict[int, int] = {}
+        self._masks: dict[CallPath, int | None] = {}
+        for path in sorted(paths):
+            telling = set(path) - set(path).intersection(*sources.paths(path[-1]))
+            fits = len(telling | self._bits.keys()) <= U32.bits
+            bits = (self._bits.setdefault(each, 1 << len(self._bits)) for each in sorted(telling))
+            self._masks[path] = sum(bits) if fits else None
+
+    def is_on(self, path: CallPath) -> Value:
+        """Return which lanes came by a path. If there were too few bits for it, the answer is none."""
+        mask = self._masks[path]
+        return FALSE if mask is None else _value(self.register) & mask == mask
+
+    def effects(self, index: int) -> Iterator[Write]:
+        opened, closed = self._bits.get(index, 0), self._bits.get(index - 1, 0) if index else U32.mask
+        if self._bits and opened | closed:
+            yield Write(self.register, (_value(self.register) & (closed ^ U32.mask) | opened).node, TRUE.node)
+
+
 class ExpectedValues:
     """Pairs a kernel's compare-and-swaps with the loads that supply their expected values.
 
-    A swap has one slot for loads of whole words and one for narrower loads, since the compiler builds a narrow swap
-    from a load and a swap of the whole word. The slots take their `registers` from the end of `spare`.
+    Each path to a swap has one slot for loads of whole words and one for narrower loads, since the compiler builds a
+    narrow swap from a load and a swap of the whole word. The slots take their `registers` from the end of `spare`.
     """
 
     def __init__(self, facts: Facts, value_flow: ValueFlow, spare: Sequence[Register], has_fences: bool) -> None:
         self._facts = facts
         self._has_fences = has_fences
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.accesses]
-        swaps = {i: e.operands[:1] for i, e in effects if isinstance(e, Atomic) and len(e.operands) == 2}
         self._accesses = {index: effect.access for index, effect in effects if isinstance(effect, Load)}
-        self.loads = value_flow.sources(swaps.items()) & self._accesses.keys()
+        sources = LoadSources(facts, value_flow)
+        swaps: dict[CallPath, dict[CallPath, bool]] = {}
+        for index, effect in effects:
+            if isinstance(effect, Atomic) and len(effect.operands) == 2:
+                swaps |= sources.of(index, effect.operands[:1])
+        self.loads = {load[-1] for loads in swaps.values() for load in loads}
         """The loads that count as strong."""
-        self._numbers = {index: n for n, index in enumerate(sorted(filter(self._is_weak, self.loads))[:_MOST_LOADS], 1)}
-        self._written: dict[int, dict[_Slot, int]] = defaultdict(dict)
-        """For each load, the number that it leaves in each of its slots."""
-        self._verified: dict[int, list[tuple[_Slot, int]]] = defaultdict(list)
-        """For each swap, the loads whose addresses it compares with its own."""
+        weak = {load for loads in swaps.values() for load in loads if self._is_weak(load[-1])}
+        self._numbers = dict(zip(sorted(weak), range(1, _SEVERAL), strict=False))
+        self._written: dict[int, dict[tuple[CallPath, _Slot], int]] = defaultdict(dict)
+        """For each load, the number that each path to it leaves in each of its slots."""
+        self._verified: dict[int, list[tuple[CallPath, _Slot, CallPath]]] = defaultdict(list)
+        """For each swap, each path to it with a slot and a load whose address it compares with its own."""
+        self._calls: _OpenCalls | None = None
+        if self._numbers and len(spare) > 2:
+            self._assign_slots(swaps, spare[1:])
+            paths = {path for path, loads in swaps.items() if loads}.union(*swaps.values())
+            self._calls = _OpenCalls(sources, paths, spare[0])
+        self._slots = sorted({slot for written in self._written.values() for _, slot in written})
+        self.checked = {load[-1] for triples in self._verified.values() for _, _, load in triples}
+        """The loads that may be checked again."""
+        self.registers = {*itertools.chain(*self._slots), *spare[: bool(self._calls)]}
+
+    def _assign_slots(self, swaps: dict[CallPath, dict[CallPath, bool]], spare: Sequence[Register]) -> None:
         pairs = zip(spare[::-2], spare[-2::-2], strict=False)
         most = min(_MOST_SLOTS, max(len(spare) // 4, 2))  # Leave some registers for `Cancellations`.
         supply = itertools.cycle(itertools.islice(itertools.starmap(_Slot, pairs), most))
-        for swap, expected in swaps.items() if self._numbers and len(spare) > 1 else ():
+        for swap, loads in swaps.items():
             slots: dict[bool, _Slot] = defaultdict(supply.__next__)
-            in_round = value_flow.sources([(swap, expected)], self._is_in_one_round) & self._numbers.keys()
-            for load in sorted(value_flow.sources([(swap, expected)]) & self.loads):
-                slot = slots[self._accesses[load].size < 4]
-                self._written[load][slot] = self._numbers[load] if load in in_round else 0
-                self._verified[swap] += [(slot, load)] if load in in_round else []
-        self._slots = sorted({slot for written in self._written.values() for slot in written})
-        self.checked = {load for pairs in self._verified.values() for _, load in pairs}
-        """The loads that may be checked again."""
-        self.registers = {register for slot in self._slots for register in slot}
+            for load, is_current in sorted(loads.items()):
+                slot = slots[self._accesses[load[-1]].size < 4]
+                load_number = self._numbers.get(load, 0) if is_current else 0
+                self._written[load[-1]][load, slot] = load_number
+                self._verified[swap[-1]] += [(swap, slot, load)] if load_number else []
 
     def _is_weak(self, load: int) -> bool:
         access = self._accesses[load]
         return not (access.volatile or access.synchronizes or access.space in (Space.LOCAL, Space.CONSTANT))
 
-    def _is_in_one_round(self, producer: int, reader: int) -> bool:
-        """Whether a value stays in its lane and in one round of a loop. If not, its load may be for another swap."""
-        code = self._facts.code
-        starts = sorted(code.functions)
-        one, other = (bisect.bisect(starts, code.instructions[index].address) for index in (producer, reader))
-        is_own = Trait.WARP_COLLECTIVE not in self._facts.traits[reader]
-        return is_own and (producer < reader or one != other)
-
     def effects(self, index: int, meaning: Semantics, code: Code) -> Iterator[Effect]:
         """Yield the effects that go before an instruction's own. `code` is the code that runs."""
-        tags: dict[_Slot, Value] = {}
-        for slot, load_number in self._written.get(index, {}).items():
-            when = Value(self._accesses[index].when, BOOL)
-            offset, window = ranked_place(self._accesses[index], code.arch)
-            yield Write(slot.offset, select(when, offset, _value(slot.offset)).node, TRUE.node)
-            tag = window & _RANKED_WINDOW_MASK | load_number << _NUMBER_SHIFT
-            tags[slot] = select(when, tag, _value(slot.tag))
-        for slot, load in self._verified.get(index, ()):
-            swap = meaning.accesses[0].access
-            yield self._check(slot, load, swap, code)
-            tags[slot] = select(Value(swap.when, BOOL), number(U32, 0), _value(slot.tag))
-        # The slots are also emptied at the kernel's start, and in the driver's functions, whose index is negative.
-        if self._slots and (index <= 0 or self._may_order(index, meaning)):
-            tags = dict.fromkeys(self._slots, number(U32, 0))
-        yield from (Write(slot.tag, tag.node, TRUE.node) for slot, tag in tags.items())
+        if not self._calls:
+            return
+        values: dict[Register, Value] = {}
 
-    def _check(self, slot: _Slot, load: int, swap: Access, code: Code) -> Call:
+        def assign(register: Register, when: Value, value: Value) -> None:
+            values[register] = select(when, value, values.get(register, _value(register)))
+
+        for (path, slot), load_number in self._written.get(index, {}).items():
+            when = Value(self._accesses[index].when, BOOL) & self._calls.is_on(path)
+            offset, window = ranked_place(self._accesses[index], code.arch)
+            earlier = _value(slot.tag) >> _NUMBER_SHIFT
+            has_rival = (earlier != 0) & (earlier != load_number) if load_number else FALSE
+            kept = select(has_rival, number(U32, _SEVERAL), load_number)
+            assign(slot.offset, when, offset)
+            assign(slot.tag, when, window & _RANKED_WINDOW_MASK | kept << _NUMBER_SHIFT)
+        for path, slot, load in self._verified.get(index, ()):
+            swap = meaning.accesses[0].access
+            when = Value(swap.when, BOOL) & self._calls.is_on(path)
+            yield self._check(slot, load, swap, when, code)
+            assign(slot.tag, when, number(U32, 0))
+        # The slots are also emptied at the kernel's start, and in the driver's functions, whose index is negative.
+        if index <= 0 or self._may_order(index, meaning):
+            values |= {slot.tag: number(U32, 0) for slot in self._slots}
+        yield from (Write(register, value.node, TRUE.node) for register, value in values.items())
+        yield from self._calls.effects(index)
+
+    def _check(self, slot: _Slot, load: CallPath, swap: Access, when: Value, code: Code) -> Call:
         """Return the call that checks a load again, in the lanes in which it is in its slot and the swap misses it."""
-        access = self._accesses[load]
-        pc = code.index_at[self._facts.code.instructions[load].address]
+        access = self._accesses[load[-1]]
+        pc = code.index_at[self._facts.code.instructions[load[-1]].address]
         offset, window = ranked_place(swap, code.arch)
         tag = _value(slot.tag)
         distance = (_value(slot.offset) ^ offset) & -max(access.size, swap.size) | (tag ^ window) & _WINDOW_MASK
-        when = Value(swap.when, BOOL) & (tag >> _NUMBER_SHIFT == self._numbers[load]) & (distance != 0)
+        when &= (tag >> _NUMBER_SHIFT == self._numbers[load]) & (distance != 0)
         mode = WEAK_LOAD | AccessMode.READ_ONLY.value * access.read_only
         operands = [_value(slot.offset).node, (tag & _RANKED_WINDOW_MASK).node]
         return call(on_unverified_load, pc, access.size, mode, access.space.value, when=when, operands=operands)

@@ -32,11 +32,11 @@ def on_acquire(warp: Warp, pc: int, lanes: int) -> None:
 @native
 @noinline
 def acquire(watched: WatchedWarp, lanes: int) -> None:
-    """Let the weak loads of a warp's whole block see the writes of other blocks and bulk copies before some lanes."""
+    """Let the weak loads of a warp's whole block see the writes of other blocks that happen before some lanes."""
     checker = watched.checker
     views.tidy(checker.views)
-    is_dense_needed = checker.warps > checker.block_warps or checker.has_bulk_copies
-    known = order.known_view(watched, lanes) if is_dense_needed else order.joined_views(watched, lanes)
+    has_peers = checker.warps > checker.block_warps
+    known = order.known_view(watched, lanes) if has_peers else order.joined_views(watched, lanes)
     watched.block.views[ACQUIRED] = views.join(checker.views, watched.block.views[ACQUIRED], known)
 
 

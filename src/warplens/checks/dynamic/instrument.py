@@ -29,6 +29,7 @@ from warplens.checks.dynamic.summary import KernelSummary, SiteTables, remembere
 from warplens.checks.dynamic.value_flow import only_computes
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
+    Acquire,
     Action,
     Control,
     Effect,
@@ -44,6 +45,12 @@ from warplens.native.records import size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.program.module import KernelInfo
 from warplens.runtime.state import ScratchOwner
+
+
+def _awaits_writes(flow: Flow, pc: int) -> bool:
+    """Whether a wait for bulk stores has no `.read`. The compiler puts an acquire directly after only such a wait."""
+    following = flow.meanings[pc + 1] if flow.code.follows_on(pc) else None
+    return isinstance(following, Semantics) and any(isinstance(effect, Acquire) for effect in following.effects)
 
 
 class CheckerInstrument(Instrument):
@@ -123,6 +130,8 @@ class CheckerInstrument(Instrument):
             ]
             if pc in waits:
                 first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))
+                if self.analysis.has_bulk_stores and _awaits_writes(flow, pc):
+                    first.append(call(asynchronous.on_wait_for_writes, waits[pc]))
             if index in elected:
                 first.append(call(fences.on_fence, int(elected[index].wide)))
             first += phases.calls(flow, pc, meaning, waits_for_primary)

@@ -10,6 +10,7 @@ from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import merging, select_regions
 from warplens.checks.dynamic.cancellations import Cancellations
+from warplens.checks.dynamic.derivations import Derivations
 from warplens.checks.dynamic.expected_values import ExpectedValues
 from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
@@ -81,6 +82,8 @@ class PreAnalysis:
         self.loads_in_flight = LoadsInFlight(facts, Agent.BULK in self.issuers.values())
         self.agents = 1 + Agent.TENSOR_STORES if self.has_tensor_memory else self.agents
         self.agents = 1 + Agent.LOADS if self.loads_in_flight.slots else self.agents
+        self.has_bulk_stores = any(self.issuers.get(index) is Agent.COPIES for index in natives)
+        self.agents = 1 + Agent.BULK_WRITES if self.has_bulk_stores else self.agents
         self.has_bulk_copies = any(self.issuers.get(index) in (Agent.COPIES, Agent.BULK) for index in natives)
         in_cluster = any(isinstance(e, Control) and e.action is Action.CLUSTER_ARRIVAL for _, e in effects)
         is_generic = kernel.arch.number >= 90 and any(e.access.space is Space.GENERIC for _, e in self._accesses)
@@ -120,7 +123,9 @@ class PreAnalysis:
     @functools.cached_property
     def cancellations(self) -> Cancellations:
         spare = [each for each in self._spare_registers if each not in self.expected_values.registers]
-        return Cancellations(self._facts, self.undefined_registers, spare)
+        return Cancellations(
+            self._facts, Derivations(self._facts, self.undefined_registers, self.select_regions), spare
+        )
 
     @functools.cached_property
     def matrix_registers(self) -> set[Register]:

@@ -105,8 +105,8 @@ def _try_fast_paths(access: CellAccess, lanes: int, mode: int, site: int) -> int
         note_write(checker, access.usage)
     access.forgets = not (access.is_shared or access.usage.is_written or history.is_exact(checker))
 
-    has_other_writers = checker.warps > checker.block_warps or checker.has_bulk_copies
-    is_strict = mode & (AccessMode.READ_ONLY | AccessMode.GUARDED) or access.needs_acquire and has_other_writers
+    has_peers = checker.warps > checker.block_warps
+    is_strict = mode & (AccessMode.READ_ONLY | AccessMode.GUARDED) or access.needs_acquire and has_peers
     remaining = lanes
     if not (mode & _NOT_BY_ROWS or general.keeps_values(access, mode)):
         remaining &= ~compact.record_rows(access, offsets, lanes, is_strict)

@@ -94,6 +94,14 @@ class Shadows:
             return select(test.shadow, differing, select(test.value, yes.shadow, no.shadow))
         if op is ops.ULT and (total := node.args[0]).op is ops.ADD and node.args[1] in total.args:
             return _of_carry(*map(self._shadowed, total.args))
+        if (
+            op is ops.ADD
+            and _is_carry(node.args[1])
+            and (inner := node.args[0]).op is ops.ADD
+            and len({*inner.args}) > 1
+        ):
+            a, b = map(self._shadowed, inner.args)
+            return _of_sum_with_carry(a, b, args[1])
         if op in _BINARY_RULES:
             return _BINARY_RULES[op](*args)
         if op is ops.CTLZ:
@@ -125,7 +133,7 @@ def _of_signed_order(a: Shadowed, b: Shadowed) -> Value:
     return _of_unsigned_order(Shadowed(a.value ^ sign, a.shadow), Shadowed(b.value ^ sign, b.shadow))
 
 
-def _of_sum(a: Shadowed, b: Shadowed) -> Value:
+def of_sum(a: Shadowed, b: Shadowed) -> Value:
     """A carry into a bit is undefined only if it differs between the least and the greatest sum.
 
     A value that is added to itself is only shifted.
@@ -135,12 +143,21 @@ def _of_sum(a: Shadowed, b: Shadowed) -> Value:
     return a.shadow | b.shadow | a.least + b.least ^ a.most + b.most
 
 
+def _is_carry(node: Node) -> bool:
+    return node.op is ops.ZEXT and node.args[0].type is BOOL
+
+
+def _of_sum_with_carry(a: Shadowed, b: Shadowed, carry: Shadowed) -> Value:
+    """The carry goes into the same adder. As a second sum, it would meet undefined bits that the first can't have."""
+    return a.shadow | b.shadow | carry.shadow | a.least + b.least + carry.least ^ a.most + b.most + carry.most
+
+
 def _of_carry(a: Shadowed, b: Shadowed) -> Value:
     """Return the shadow of the carry out of a sum, which definitions write as `a + b < a`."""
     return (a.least + b.least < b.least) ^ (a.most + b.most < b.most)
 
 
-def _of_difference(a: Shadowed, b: Shadowed) -> Value:
+def of_difference(a: Shadowed, b: Shadowed) -> Value:
     return a.shadow | b.shadow | a.least - b.most ^ a.most - b.least
 
 
@@ -177,8 +194,8 @@ _BINARY_RULES: dict[Op, Callable[[Shadowed, Shadowed], Value]] = {
     ops.EQ: _of_equality,
     ops.ULT: _of_unsigned_order,
     ops.SLT: _of_signed_order,
-    ops.ADD: _of_sum,
-    ops.SUB: _of_difference,
+    ops.ADD: of_sum,
+    ops.SUB: of_difference,
     ops.MUL: _of_product,
     ops.UMULHI: functools.partial(_of_high_product, ops.UMULHI),
     ops.SMULHI: functools.partial(_of_high_product, ops.SMULHI),

@@ -63,6 +63,7 @@ class Agent(IntEnum):
     """What performs an access for a warp: its own threads, or one of the asynchronous units.
 
     `COPIES` complete in groups, and `BULK` copies on an mbarrier. `LOADS` is for the module `loads_in_flight`.
+    A bulk store reads as one of the `COPIES`. Its `BULK_WRITES` have the same clock, but not every wait covers them.
     """
 
     THREAD = 0
@@ -71,6 +72,7 @@ class Agent(IntEnum):
     MATRICES = 3
     TENSOR_STORES = 4
     LOADS = 5
+    BULK_WRITES = 6
 
 
 class Cause(IntEnum):

@@ -1,7 +1,7 @@
 """Where the values of a kernel's loads go, as far as the memory model cares: what they reach, and what they decide."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.facts import Facts
@@ -11,7 +11,6 @@ from warplens.ir.effects import Call, Semantics, Write
 from warplens.ir.nodes import Node, register_leaf
 from warplens.ir.routines import Routine
 from warplens.isa import Trait
-from warplens.program.operands import Register
 
 
 def only_computes(meaning: Semantics) -> bool:
@@ -33,27 +32,19 @@ class ValueFlow:
         makes_uniform = any(r.is_uniform for r in meaning.writes) and any(r.file == "R" for r in meaning.reads)
         return only_computes(meaning) and not makes_uniform and not self._facts.code.instructions[index].members
 
-    def _passes_on(self, index: int) -> bool:
+    def passes_on(self, index: int) -> bool:
         """Whether an instruction's results are made from its operands, in this lane or in others."""
         is_exchange = Trait.WARP_COLLECTIVE in self._facts.traits[index]
         return index in self._facts.semantics and (self.is_arithmetic(index) or is_exchange)
 
-    def sources(
-        self, uses: Iterable[tuple[int, Iterable[Node]]], follows: Callable[[int, int], bool] = lambda *_: True
-    ) -> set[int]:
-        """Return the instructions whose results can reach some values, each given with the instruction that uses it.
-
-        A value goes from a producer to a reader only if `follows` is true of the two.
-        """
+    def sources(self, uses: Iterable[tuple[int, Iterable[Node]]]) -> set[int]:
+        """Return the instructions whose results can reach some values, each given with the instruction that uses it."""
         facts = self._facts
 
-        def feeding(index: int, registers: Iterable[Register]) -> Iterable[int]:
-            return (each for each in producers(facts, index, registers) if follows(each, index))
-
         def further_back(index: int) -> Iterable[int]:
-            return feeding(index, facts.semantics[index].reads) if self._passes_on(index) else ()
+            return producers(facts, index, facts.semantics[index].reads) if self.passes_on(index) else ()
 
-        starts = (source for index, nodes in uses for source in feeding(index, registers_in(nodes)))
+        starts = (source for index, nodes in uses for source in producers(facts, index, registers_in(nodes)))
         return reachable(starts, further_back) & facts.semantics.keys()
 
     @functools.cached_property
