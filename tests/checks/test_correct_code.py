@@ -96,6 +96,39 @@ def test_padding_may_be_copied_but_a_field_may_not(shape, element, fill, expecte
     assert kinds(kernel.check(1, 32, [np.zeros(1024, np.uint8 if element != "float" else np.float32)])) == expected
 
 
+BARE = """struct __align__(16) T {{ {members}; }};
+extern "C" __global__ void k(T* out) {{
+  __shared__ int4 tile[32];
+  T& mine = *(T*)(tile + threadIdx.x);
+  {fill};
+  __syncthreads();
+  int4 copy = tile[31 - threadIdx.x];
+  {change};
+  ((int4*)out)[threadIdx.x] = copy;
+}}"""
+PADDED = np.dtype([("a", "i4"), ("b", "f8")], align=True)
+
+
+@pytest.mark.parametrize(
+    ("members", "fill", "change", "dtype", "is_found"),
+    [
+        ("int a; double b", "mine.a = 1, mine.b = 2", "", np.uint8, False),
+        ("int a; double b", "mine.a = 1, mine.b = 2", "", PADDED, False),
+        ("char a; double b", "mine.a = 1, mine.b = 2", "", np.int32, False),
+        ("int a; double b", "mine.a = 1, mine.b = 2", "copy.x *= 3", np.uint8, False),
+        ("int a, b, c, d", "mine.a = mine.b = mine.c = 1", "", PADDED, True),
+        ("float a, b, c, d", "mine.a = mine.b = mine.c = 1", "", np.float32, True),
+        ("float a, b, c, d", "mine.a = mine.b = mine.d = 1", "", np.uint8, True),
+        ("int a, b, c, d", "mine.a = mine.b = mine.c = 1", "copy.w *= 3", np.uint8, True),
+    ],
+)
+def test_padding_in_a_cubin_without_types(members, fill, change, dtype, is_found, tmp_path):
+    built = cuda(BARE.format(members=members, fill=fill, change=change)).internal.info.image
+    (path := tmp_path / "bare.cubin").write_bytes(built)
+    found = warplens.load(path)["k"].check(1, 32, [np.zeros(512, np.uint8).view(dtype)])
+    assert kinds(found) == ["uninitialized"] * is_found
+
+
 @pytest.mark.parametrize(("half", "expected"), [("low", []), ("high", ["uninitialized"])])
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
 def test_the_unused_half_of_a_packed_register(arch, half, expected):

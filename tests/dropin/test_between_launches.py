@@ -12,6 +12,8 @@ from warplens.dropin.checking import padding
 FAULTS = {
     "short_grid": r"uninitialized: a copy brings 4 bytes to the host .* from offset 124 of allocation 1",
     "small_array": r"uninitialized: a copy brings 4 bytes to the host .* from offset 12 of allocation 1",
+    "every_other": r"uninitialized: a copy brings 256 bytes to the host .* from offset 4 of allocation 1",
+    "last_of_a_vector": r"uninitialized: a copy brings 4 bytes to the host .* from offset 28 of allocation 2",
     "direction": r"out-of-bounds: .* needs device memory there.* its direction must match",
     "host_pointer": r"out-of-bounds: .*a pointer to the host's memory",
     "accumulator": r"uninitialized: a copy brings 4 bytes .* in count at between_launches.cu:\d+",

@@ -19,6 +19,12 @@ __global__ void through_shared(const int4* x, int4* y) {
 __global__ void bytes(char* x, int first) { x[first + threadIdx.x] = 1; }
 extern "C" __global__ void untyped(int* x) { x[threadIdx.x] = 1; }
 extern "C" __global__ void untyped_structure(Padded* x) { x->tag = 1, x->value = 2; }
+extern "C" __global__ void strided(int* x, int stride) { x[stride * threadIdx.x] = 1; }
+extern "C" __global__ void untyped_structures(Padded* x) { x[threadIdx.x].tag = 1, x[threadIdx.x].value = 2; }
+extern "C" __global__ void doubled(const float4* x, float4* y) {
+  const float4 v = x[threadIdx.x];
+  y[threadIdx.x] = {2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w};
+}
 
 #define CASE(name) if (!strcmp(argv[1], #name))
 int main(int argc, char** argv) {
@@ -37,6 +43,11 @@ int main(int argc, char** argv) {
     untyped_structure<<<1, 1>>>((Padded*)y), fetch(y, 16);
     untyped<<<1, bad ? 3 : 4>>>(x), fetch(x, 16);
   }
+  CASE(every_other) {
+    untyped_structures<<<1, 32>>>((Padded*)y), fetch(y, 512);
+    strided<<<1, 64>>>(x, bad ? 2 : 1), fetch(x, bad ? 512 : 256);
+  }
+  CASE(last_of_a_vector) { produce<<<1, bad ? 7 : 8>>>(x); doubled<<<1, 2>>>((float4*)x, (float4*)y); fetch(y, 32); }
   CASE(direction) { cudaMemset(x, 0, 4); cudaMemcpy(host, x, 4, bad ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost); }
   CASE(host_pointer) { produce<<<1, 1>>>(bad ? host : x); cudaDeviceSynchronize(); }
   CASE(accumulator) { if (!bad) cudaMemset(x, 0, 4); count<<<1, 32>>>(x); fetch(x, 4); }

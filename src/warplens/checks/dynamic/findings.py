@@ -327,10 +327,11 @@ class Findings:
 
     def _undefined_store(self, seen: UndefinedStore) -> Finding | None:
         """Describe a store of undefined bytes, unless they are only padding."""
-        undefined = [byte for byte in range(seen.size) if seen.undefined >> byte & 1]
+        undefined = [bool(seen.undefined >> byte & 1) for byte in range(seen.size)]
         # A value that came from a shuffle is never padding.
         is_from_lane = seen.origin_pc >= 0 and not seen.source >> WINDOW_BITS
-        if not is_from_lane and is_padding(self._launch, seen.location, seen.size, undefined):
+        store = self._instructions[seen.pc].address
+        if not is_from_lane and is_padding(self._launch, self._instrument.facts, store, seen.location, undefined):
             return None
         return self._undefined(seen, Sink.STORED)
 

@@ -1,50 +1,46 @@
 """Decide whether the undefined bytes of a copy look like the padding of structures."""
 
-import re
+import functools
 import sys
 from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.checks import structures
 from warplens.ir.effects import Semantics, Space, Store
 from warplens.isa import lift
 from warplens.program.module import KernelInfo
 from warplens.program.names import is_from_numba
-from warplens.program.types import Opaque, Pointer, Struct
-from warplens.readers import c_types
 
 _USUAL_ALIGNMENT = 16
-_WIDEST_ALIGNMENT = 128
+_SECTOR_BYTES = 32
 _LARGEST_LONE_STRUCTURE = 256
 _MAX_GAPS_IN_A_STRUCTURE = 16
-_NUMBA_ELEMENT = re.compile(r"\bArray<([^,<]+)")
+_REMEMBERED_KERNELS = 256
 
 
 def may_store_structures(kernel: KernelInfo) -> bool:
     """Whether a kernel may store structures, whose padding is undefined.
 
-    Numba's signatures name the elements of their arrays. PyTorch's tensors hold only numbers, but Thrust and CUB keep
-    their temporaries in PyTorch's memory too.
+    PyTorch's tensors hold only numbers, but Thrust and CUB keep their temporaries in PyTorch's memory too.
     """
-    if is_from_numba(kernel.name) and (elements := _NUMBA_ELEMENT.findall(kernel.signature)):
-        return not all(c_types.known(each) or each.startswith("complex") for each in elements)
-    return "torch" not in sys.modules or _is_from_thrust_or_cub(kernel)
+    if "torch" in sys.modules and not is_from_numba(kernel.name):
+        return structures.is_from_thrust_or_cub(kernel)
+    return not stores_only_numbers(kernel)
 
 
-def _is_from_thrust_or_cub(kernel: KernelInfo) -> bool:
-    return not {"thrust", "cub"}.isdisjoint(re.split("[<(]", kernel.signature)[0].split("::"))
+stores_only_numbers = functools.lru_cache(_REMEMBERED_KERNELS)(structures.stores_only_numbers)
 
 
+@functools.lru_cache(_REMEMBERED_KERNELS)
 def _alignment(kernel: KernelInfo) -> int:
     """Return the largest alignment that a structure which this kernel stores is likely to have.
 
     A gap is shorter than the member that it aligns. So unless the signature speaks for structures, the widest store is
     the bound, and an unwritten element of an array of numbers exceeds it. Single bytes may be a copy of anything.
     """
-    types = (parameter.type for parameter in kernel.parameters or ())
-    points_to_structure = any(isinstance(each, Pointer) and isinstance(each.target, Opaque | Struct) for each in types)
-    if points_to_structure or _is_from_thrust_or_cub(kernel):
+    if structures.points_to_structure(kernel):
         return _USUAL_ALIGNMENT
     meanings = (lift(instruction, kernel.arch) for instruction in kernel.code.instructions)
     effects = (effect for meaning in meanings if isinstance(meaning, Semantics) for effect in meaning.effects)
@@ -59,13 +55,21 @@ def is_padding(undefined: NDArray[np.bool_], start: int, writers: Collection[Ker
     `undefined` has a flag for each byte, and `start` is the offset of the first in its allocation. `writers` are the
     kernels that may have stored structures there.
     """
-    if not writers:
+    if not writers or undefined.all():
         return False
-    edges = np.flatnonzero(np.diff(undefined, prepend=False, append=False)) + start
-    starts, ends = edges.reshape(-1, 2).T
-    if undefined.all() or (ends - starts >= np.minimum(ends & -ends, _WIDEST_ALIGNMENT)).any():
+    starts, ends = structures.gaps(undefined, start)
+    if not structures.may_be_for_alignment(starts, ends):
         return False
-    if undefined.size <= _LARGEST_LONE_STRUCTURE and (ends - starts < max(map(_alignment, writers))).all():
+
+    def are_short(lengths: NDArray[np.int64]) -> bool:
+        return bool((lengths < max(map(_alignment, writers))).all())
+
+    lengths = ends - starts
+    if undefined.size <= _LARGEST_LONE_STRUCTURE and are_short(lengths):
         return True
     periods = (starts[1:][:_MAX_GAPS_IN_A_STRUCTURE] - starts[0]).tolist()
-    return any(np.array_equal(undefined[period:], undefined[:-period]) for period in periods)
+    if not any(np.array_equal(undefined[period:], undefined[:-period]) for period in periods):
+        return False
+    # A structure that is given a sector or a cache line to itself ends in a gap that no member's width explains.
+    fills_sector = (ends % _SECTOR_BYTES == 0) & (lengths >= _USUAL_ALIGNMENT)
+    return any(map(structures.may_reach_structure, writers)) or are_short(lengths[~fills_sector])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
+from warplens.checks.structures import computed_words
 from warplens.dropin import session
 from warplens.dropin.checking import padding, undefined
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess, CommandAccesses
@@ -133,12 +134,20 @@ def record_accesses(
                 else:
                     allocation.undefined.structure_writers.clear()
             if store := grid.passed_on.get(window):
-                allocation.undefined.structure_writers |= carried
+                writers = allocation.undefined.structure_writers
+                writers |= carried
+                if writers and grid is effects[0] and _stores_numbers(kernel, store):
+                    writers.clear()
                 allocation.undefined.sources = sources
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
     accesses = accesses_of(effects, allocations)
     return check_context.record(f"`{name}`", accesses, any(grid.has_fences for grid in effects))
+
+
+def _stores_numbers(kernel: LoadedKernel, store: Finding) -> bool:
+    """Whether the undefined values of a kernel's store can't be padding that it has copied."""
+    return padding.stores_only_numbers(kernel.info) or all(computed_words(kernel.facts, store.address) or [False])
 
 
 def kernel_phases(grid: "GridEffects", allocations: Mapping[int, TrackedAllocation]) -> KernelPhases:

@@ -73,7 +73,7 @@ class Use:
 
     def __init__(self, sources: Sources, stack: HostStack, line: SourceLine | None = None) -> None:
         self._sources = sources.values()
-        self._place = tuple(stack.frames()), stack.addresses, line, session.current_part()
+        self._place = (tuple(stack.frames()), stack.addresses, line, session.current_part()) if sources else None
 
     @property
     def is_reported(self) -> bool:
