@@ -24,6 +24,7 @@ from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
 from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
+from warplens.readers.binary import ptx
 from warplens.readers.toolchain import linker
 
 _LINK_INPUTS = {
@@ -90,9 +91,16 @@ def _read(path: bytes) -> bytes:
         raise Failure(Status.FILE_NOT_FOUND) from None
 
 
+def _linkable(text: bytes) -> bytes:
+    return ptx.linkable(text.decode(errors="replace")).encode()
+
+
 def _linked(system: System, inputs: list[tuple[int, bytes]], options: _Options) -> bytes:
+    """Compile and link a program's code, keeping the source lines that its PTX names."""
+    inputs = [(kind, _linkable(data) if kind == linker.PTX else data) for kind, data in inputs]
+    flags = ["-lineinfo", *options.for_compiler()]
     try:
-        return linker.link(inputs, with_arch_specific_features(system.arch), options.for_compiler()).cubin
+        return linker.link(inputs, with_arch_specific_features(system.arch), flags).cubin
     except InputError as error:
         raise ptx_failure(error) from None
 

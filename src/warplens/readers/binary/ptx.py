@@ -41,13 +41,16 @@ def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
         arch = Arch.parse(target[1]) if target and int(target[1][3:].rstrip("af")) >= OLDEST_TARGET else DEFAULT_ARCH
         if not target or target[1] != str(arch):
             notes.append(f"compiled for {arch} (--arch chooses another)")
-    # The compiler accepts nothing but ASCII, even in comments.
-    source = _FILE.sub(lambda found: found[1] + _in_ascii(found[2]), text).encode("ascii", "replace").decode()
-    source = _with_header(_with_lines(source, name), arch)
-    source = _UNLINKABLE_VERSION.sub(r"\g<1>3.1", source)
+    source = _with_header(_with_lines(linkable(text), name), arch)
     linked = linker.link([(linker.PTX, source.encode())], arch, ["-lineinfo"])
     kernels = cubin.kernels(linked.cubin)
     return ModuleInfo(with_ptx(kernels, source) or kernels, (*notes, *warnings_in(linked.log)), {name: text})
+
+
+def linkable(text: str) -> str:
+    """Rewrite PTX so that the linker accepts it: in ASCII, even in its comments, and of version 3.1 or later."""
+    in_ascii = _FILE.sub(lambda found: found[1] + _in_ascii(found[2]), text).encode("ascii", "replace").decode()
+    return _UNLINKABLE_VERSION.sub(r"\g<1>3.1", in_ascii)
 
 
 def warnings_in(log: str) -> list[str]:
