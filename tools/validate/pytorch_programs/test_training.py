@@ -1,7 +1,9 @@
 """Ordinary training code on "cuda", compared with the same on the CPU. Nothing here knows of warplens."""
 
 import copy
+import itertools
 import os
+import statistics
 
 import pytest
 import torch
@@ -113,13 +115,13 @@ def resident_bytes():
 
 
 def test_memory_does_not_grow():
-    """Kernels that have run for long enough are compiled again, so the first thousand steps are left out."""
+    """A leak shows in every thousand steps. A kernel that becomes hot is compiled, which takes memory only once."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 50)).cuda()
     batch = torch.randn(8, 16, device="cuda"), torch.randint(50, (8,), device="cuda")
     sizes = []
-    for _ in range(3):
+    for _ in range(8):
         losses(model, *batch, steps=1000)
         sizes.append(resident_bytes())
     print("megabytes after each 1,000 steps:", [round(size / 1e6, 1) for size in sizes])
-    assert sizes[2] - sizes[1] < 2e6
+    assert statistics.median(after - before for before, after in itertools.pairwise(sizes)) < 5e5
