@@ -1,11 +1,15 @@
-"""What reports say about a framework's kernels: Triton's parameters and flushes, and code that can't be rebuilt."""
+"""What reports say about a framework's kernels: parameters, flushes, nodes, and code that can't be rebuilt."""
 
+import ctypes
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
-from support import DATA, need_module
+from support import DATA, need_host_compiler, need_module
+
+from warplens.dropin.checking.stacks import HostStack
 
 DO_BENCH = """
 from unittest import mock
@@ -19,6 +23,13 @@ driver.get_device_interface().Event().elapsed_time.side_effect = [0.25, *[0.05] 
 runtime.driver.set_active(driver)
 do_bench(lambda: cuda.cuMemsetD8(memory, 0, 16), return_mode="max")
 cuda.cuMemsetD8(memory, 0, 16), cuda.cuCtxSynchronize()
+"""
+AUTOGRAD = """
+namespace torch::autograd::generated {
+struct SqrtBackward0 { void* apply(void* (*launch)()); };
+void* SqrtBackward0::apply(void* (*launch)()) { return launch(); }
+}
+extern "C" void* run(void* (*launch)()) { return torch::autograd::generated::SqrtBackward0().apply(launch); }
 """
 
 
@@ -46,3 +57,22 @@ def test_only_code_that_can_be_rebuilt_is_asked_for_line_information(execute, bu
     (folder := tmp_path / "site-packages" / package).mkdir(parents=True)
     done = execute("--check", shutil.copy(built("shared_array"), folder))
     assert "no findings in 1 launch" in done.stderr and ("use -lineinfo" in done.stderr) == is_asked
+
+
+def test_a_stack_in_backward_names_the_node_of_autograd(tmp_path):
+    need_host_compiler()
+    line = ["g++", "-std=c++17", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "engine.so"]
+    subprocess.run(line, input=AUTOGRAD, text=True, check=True)
+    run = ctypes.PyDLL(tmp_path / "engine.so").run
+    run.restype = ctypes.py_object
+
+    def _engine_run_backward():
+        return run(ctypes.PYFUNCTYPE(ctypes.py_object)(HostStack.current))
+
+    _, node, caller, *_ = _engine_run_backward().lines("it is from")
+    assert node.strip() == "SqrtBackward0 (a node of autograd)" and "_engine_run_backward" in caller
+
+
+def test_a_stack_has_the_whole_path_of_a_generated_file():
+    path = "/tmp/torchinductor_user/eq/call.py"
+    assert f"({path}:1)" in eval(compile("HostStack.current()", path, "eval")).lines("it is from")[1]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from warplens.dropin.loading import objects
 from warplens.errors import InputError
 from warplens.program.names import shortened, split_signature
-from warplens.program.source import Frames, SourceLine
+from warplens.program.source import Frames, SourceLine, is_generated
 from warplens.readers import names
 from warplens.readers.binary.elf import Elf, Symbol
 
@@ -28,6 +28,8 @@ _INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", 
 _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/")
 _AUTOGRAD_THREAD = b"pt_autograd"
 _RUNS_BACKWARD = "_engine_run_backward"
+_AUTOGRAD_NODE = re.compile(r"_ZN5torch8autograd(?:9generated)?\d+([A-Z]\w*?)5applyE")
+"""The symbol of a node's method, such as `torch::autograd::generated::SqrtBackward0::apply`."""
 _PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
 _PLUMBING_FUNCTIONS = re.compile(
     r"__device_stub|__wrapper__device_stub|_start$|(?:testing|absl|tsl|std::_Function_handler)[:<]"
@@ -42,14 +44,20 @@ class HostFrame(NamedTuple):
     source: SourceLine | None
 
     def __str__(self) -> str:
+        if self.source and is_generated(self.source.file):  # Its name is a hash, and its folder is a cache.
+            return f"{self.function} ({self.source.file}:{self.source.line})"
         return f"{self.function} ({self.source})" if self.source else self.function
 
 
 class HostStack(NamedTuple):
-    """A whole stack, innermost first: the code and line of each Python frame, or if there is none, return addresses."""
+    """A whole stack, innermost first: the code and line of each Python frame, or if there is none, return addresses.
+
+    If PyTorch's autograd has made the call itself, `in_autograd` has the innermost return addresses, to name its node.
+    """
 
     in_python: tuple[tuple[CodeType, int], ...] = ()
     addresses: tuple[int, ...] = ()
+    in_autograd: tuple[int, ...] = ()
 
     @staticmethod
     def current() -> "HostStack":
@@ -57,6 +65,8 @@ class HostStack(NamedTuple):
         frames = _python_frames(sys._getframe())  # noqa: SLF001
         if _thread.is_autograd:
             frames += _python_frames(_backward_caller())
+        if frames and frames[0][0].co_name == _RUNS_BACKWARD:
+            return HostStack(tuple(frames), in_autograd=objects.return_addresses(_USUAL_NATIVE_DEPTH))
         if frames:
             return HostStack(tuple(frames))
         depth = _USUAL_NATIVE_DEPTH
@@ -85,7 +95,9 @@ class HostStack(NamedTuple):
 
     def lines(self, heading: str) -> list[str]:
         """Render the stack. A deep one loses its middle, since its outer end has the user's test or `main`."""
-        rows = [str(frame) for frame in self.frames()]
+        node = next(filter(None, map(_autograd_node, self.in_autograd)), None)
+        rows = [f"{node} (a node of autograd)"] if node else []
+        rows += map(str, self.frames())
         if (hidden := len(rows) - _INNERMOST_SHOWN - _OUTERMOST_SHOWN) > 1:
             rows[_INNERMOST_SHOWN:-_OUTERMOST_SHOWN] = [f"... {hidden} more frames"]
         return [f"  {heading}:", *(f"    {row}" for row in rows)] if rows else []
@@ -117,6 +129,13 @@ def _backward_caller() -> FrameType | None:
     del frames[threading.get_ident()]
     waiting = [frame for frame in frames.values() if frame.f_code.co_name == _RUNS_BACKWARD]
     return waiting[0] if len(waiting) == 1 else None
+
+
+@functools.cache
+def _autograd_node(return_address: int) -> str | None:
+    """Return the name that a node has as a tensor's `grad_fn`, if the address is in that node's method."""
+    found = _AUTOGRAD_NODE.match(objects.symbol_at(return_address - 1))
+    return found[1] if found else None
 
 
 def _is_installed(file: str) -> bool:

@@ -85,7 +85,7 @@ def has_negative_infinity(
 
 def is_same_call(a: HostStack, b: HostStack) -> bool:
     """Whether two commands come from the same call. Native stacks also have frames of ours, which may differ."""
-    return a == b if a.in_python or b.in_python else a.frames() == b.frames()
+    return a.in_python == b.in_python if a.in_python or b.in_python else a.frames() == b.frames()
 
 
 class Command(NamedTuple):

@@ -68,6 +68,11 @@ def file_at(address: int) -> tuple[str, int]:
     return os.fsdecode(place.file or b""), place.base
 
 
+def symbol_at(address: int) -> str:
+    """Return the exported symbol that contains an address, or "" if none does."""
+    return os.fsdecode(_place_of(address).symbol or b"")
+
+
 def return_addresses(most: int) -> tuple[int, ...]:
     """Return up to `most` return addresses from this thread's native stack, innermost first."""
     addresses = (ctypes.c_uint64 * most)()
