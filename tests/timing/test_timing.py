@@ -450,9 +450,9 @@ def test_advice_on_the_launch_and_on_local_memory():
     def kinds(blocks, shared, n):
         return [each.kind for each in kernel.time(blocks, 32, (np.zeros(blocks, "I"), n), shared, advice=True).advice]
 
-    assert kinds(132, 120_000, 0) == []
+    assert kinds(132, 120_000, 0) == ["latency"]
     assert sorted(kinds(133, 120_000, 0)) == ["last-wave", "occupancy"]
-    assert kinds(1, 0, 64) == ["local-memory"]
+    assert kinds(1, 0, 64) == ["latency", "local-memory"]
 
 
 @pytest.mark.parametrize(("index", "padding"), [("t / 16 * PITCH + t % 16", 64), ("t % 16 * PITCH + t / 16", 8)])

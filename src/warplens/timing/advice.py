@@ -10,6 +10,7 @@ import numpy as np
 from warplens.analysis.serialized_products import SerializingCause, serialized_products
 from warplens.launch.variables import is_debug_build
 from warplens.program.arch import WARP_SIZE
+from warplens.timing.latency import longest_wait
 from warplens.timing.simulation import Simulation, Variation
 from warplens.timing.state import SCHEDULERS
 
@@ -21,7 +22,7 @@ _MANY_WAVES = 8
 _LEAST_GAIN = 0.02
 """The share of the time that a cause in `_ONLY_IF_COSTLY` must cost to be reported."""
 _FEWEST_LANES = 2  # A branch that leaves the work to one lane is serial on purpose.
-_ONLY_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave")
+_ONLY_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave", "latency")
 _SERIALIZED = {
     SerializingCause.CALL: (
         ", because of this call",
@@ -178,26 +179,39 @@ def _debug_build(simulation: Simulation) -> _Cause:
 
 
 def _causes(simulation: Simulation) -> list[_Cause]:
-    """Return the causes to replay. In a debug build the others would describe code that is never shipped."""
-    if is_debug_build(simulation.launch.executable.kernel):
-        return [_debug_build(simulation)]
+    """Return the causes to replay in an optimized build."""
     rules = (_uncoalesced, _bank_conflicts, _local_memory, _atomics, _divergence)
     places = sorted((cause for rule in rules for cause in rule(simulation)), key=lambda cause: -cause.waste)
     return [*places[:MOST_PLACES], *_serialized_products(simulation), *_launch_causes(simulation)]
 
 
-def advise(simulation: Simulation) -> tuple[Advice, ...]:
+def _place(simulation: Simulation, pc: int | None) -> tuple[int | None, str | None]:
+    """Return an instruction's address and its source line."""
+    if pc is None:
+        return None, None
+    at = simulation.launch.executable.instructions[pc]
+    return at.address, str(at.source) if at.source else None
+
+
+def _replayed(simulation: Simulation, cause: _Cause) -> Advice:
+    gain = max(round(simulation.cycles - simulation.varied(cause.variation).cycles), 0)
+    return Advice(cause.kind, cause.message, cause.remedy, gain, *_place(simulation, cause.pc))
+
+
+def advise(simulation: Simulation, limiter: str) -> tuple[Advice, ...]:
     """Return the advice for a simulated launch, with the largest gain first.
 
     Waste that was counted directly, such as bank conflicts, is reported even if another bottleneck hides its cost.
+    Waiting is reported only if no other advice explains half of it. In a debug build, all other advice would describe
+    code that is never shipped.
     """
-    code = simulation.launch.executable.instructions
-    found = []
-    for cause in _causes(simulation):
-        gain = max(round(simulation.cycles - simulation.varied(cause.variation).cycles), 0)
-        if gain < _LEAST_GAIN * simulation.cycles and cause.kind in _ONLY_IF_COSTLY:
-            continue
-        at = None if cause.pc is None else code[cause.pc]
-        source = str(at.source) if at and at.source else None
-        found.append(Advice(cause.kind, cause.message, cause.remedy, gain, at.address if at else None, source))
-    return tuple(sorted(found, key=lambda advice: -advice.cycles))
+    if is_debug_build(simulation.launch.executable.kernel):
+        return (_replayed(simulation, _debug_build(simulation)),)
+    found = [_replayed(simulation, cause) for cause in _causes(simulation)]
+    if limiter == "latency":
+        wait = longest_wait(simulation)
+        if all(2 * each.cycles < wait.cycles for each in found):
+            found.append(Advice("latency", wait.message, wait.remedy, wait.cycles, *_place(simulation, wait.pc)))
+    least = _LEAST_GAIN * simulation.cycles
+    worthwhile = (each for each in found if each.cycles >= least or each.kind not in _ONLY_IF_COSTLY)
+    return tuple(sorted(worthwhile, key=lambda advice: -advice.cycles))
