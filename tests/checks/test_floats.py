@@ -112,6 +112,25 @@ def test_a_math_function_that_returns_a_constant_has_a_birth(value, x, kind, opt
     assert births(x) == [(kind, 2)] and births(0.5) == births(nan) == []
 
 
+@pytest.mark.parametrize("build", [("sm_80",), ("sm_120",), ("sm_90", "-G")], ids=" ".join)
+def test_a_negative_order_gives_a_bessel_function_a_birth_and_a_mask_none(build):
+    values = [
+        "jnf(n, x)",
+        "ynf(n, x)",
+        "jn(n, (double)x)",
+        "yn(n, (double)x)",
+        "n < 0 ? __int_as_float(~0u / 2) : x / n",
+    ]
+    texts = (f"__global__ void k{i}(double* p, int n, float x) {{\n *p = {each};\n}}" for i, each in enumerate(values))
+    kernels = warplens.loads("\n".join(texts), build[0], compiler="nvrtc", options=build[1:])
+
+    def births(n):
+        return [[each.kind for each in k.check(1, 1, [np.zeros(1), n, 1.5], floats=True)] for k in in_order]
+
+    in_order = [kernels[f"k{i}"] for i in range(len(values))]
+    assert births(-1) == [["nan"]] * 4 + [[]] and not any(births(2))
+
+
 def test_an_infinite_exponent_explains_a_power_although_its_register_is_used_again():
     kernel = functions("float", ("pow(x, y)",), "sm_80")["k0"]
     assert [len(kernel.check(1, 1, [np.float32([2, y, 0])], floats=True)) for y in (inf, 1000)] == [0, 1]
@@ -239,6 +258,7 @@ OTHERS = ("yn(2, x)", "y1(x)", "rhypot(x, y)", "erfcx(x)", "sinh(x)", "cosh(x)",
     [
         ("double", np.float64, "sm_80", ()),
         ("float", np.float32, "sm_120", ()),
+        ("float", np.float32, "sm_90", ("-G",)),
         ("float", np.float32, "sm_90", ("--use_fast_math",)),
     ],
 )

@@ -91,9 +91,9 @@ class _Analysis:
                 continue
             writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
             if (
-                len(writes) == 1
+                (len(writes) == 1 or len(writes) == 2 and all(each.value.op is ops.CONSTANT for each in writes))
                 and (index not in self.ranges or self.ranges[index].is_preset)
-                and (selection := self.last_steps.selection(index, writes[0]))
+                and (selection := self.last_steps.selection(index, writes[-1]))
             ):
                 self.selections[index] = selection
             loads = (each for each in meaning.accesses if not isinstance(each, Store))
@@ -201,7 +201,8 @@ class _TaggedInstruction:
             tags = tags & ~operation.result.mask | self._result(
                 self._analysis.last_steps.in_context(self._index, operation), word, when
             )
-        if selection := self._analysis.selections.get(self._index):
+        selection = self._analysis.selections.get(self._index)
+        if selection and write.register == self._analysis.facts.semantics[self._index].writes[-1]:
             is_selected = (word == selection.bits) & (tags == 0) if selection.bits else TRUE
             tags = select(is_selected, self._result(selection.operation, word, when & is_selected), tags)
         old = register_leaf(write.register)

@@ -18,8 +18,9 @@ from warplens.program.operands import Register
 
 _FLOAT_ROUTINE = re.compile(r"__cuda_sm\w+?_(?:dbl|d)?(div|rcp|sqrt|rsqrt)_(?![su]\d\d)\w+")
 _MATH_FUNCTION = re.compile(
-    r"(?:__nv_)?(?:(?P<binary>pow|fmod|remainder|hypot)|(?P<logarithm>log(?:2|10)?)|(?P<exponential>exp)|exp(?:2|10|m1)"
-    r"|log1p|a?(?:sin|cos|tan)h?|erfc?inv|erfcx|normcdfinv|[lt]gamma)(?P<single>f)?"
+    r"(?:__nv_)?(?:(?P<binary>pow|fmod|remainder|r?hypot|fdim)|(?P<logarithm>log(?:2|10)?)|(?P<exponential>exp)|exp(?:2|10|m1)"
+    r"|log1p|a?(?:sin|cos|tan)h?|erfc?inv|erfcx|normcdfinv|[lt]gamma|logb|rcbrt|(?:sin|cos)pi|ldexp|scalbn"
+    r"|[jy][01]|cyl_bessel_i[01]|(?P<has_order>[jy]n))(?P<single>f)?"
 )
 """The functions that a debug build calls, and that any other build has inlined."""
 _ROUTINES = {"div": Arithmetic.QUOTIENT, "rcp": Arithmetic.RECIPROCAL}
@@ -73,7 +74,8 @@ class Routines:
         calls, returns = self._calls_and_returns(body)
         field, words = (SINGLE_FIELD, 1) if name["single"] else (DOUBLE_FIELD, 2)
         results = [_FIRST_ARGUMENT.following(word) for word in range(words)]
-        arguments = [results[-1].following(words * position) for position in range(2 if name["binary"] else 1)]
+        positions = [0, 1] if name["binary"] else [1] if name["has_order"] else [0]
+        arguments = [results[-1].following(words * position) for position in positions]
         arithmetic = next((each for group, each in _FUNCTIONS.items() if name[group]), Arithmetic.FUNCTION)
         if calls:
             self.inside.update(body)

@@ -23,7 +23,7 @@ from warplens.checks.dynamic.floats.operations import FloatField, FloatOperand, 
 from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, Arithmetic
 from warplens.ir import ops
 from warplens.ir.effects import Write
-from warplens.ir.nodes import Node, constant, walk
+from warplens.ir.nodes import Node, constant, is_constant, walk
 from warplens.ir.types import U32
 from warplens.isa.formats import SINGLE
 from warplens.isa.steps import Step
@@ -126,7 +126,10 @@ class Selections:
         return Selection(inversion, None) if inverts else None
 
     def _is_nan_of_function(self, index: int, write: Write) -> bool:
-        """Whether a move of the library's NaN is on one side of a test, and follows a polynomial or a call of `pow`."""
+        """Whether a move of the library's NaN is on one side of a test, and follows a polynomial or a call of `pow`.
+
+        A Bessel function tests its integer order before it computes anything, so only its line shows the polynomial.
+        """
         recent = just_before(index)
         tests = [(index, write.when)] + [
             (i, self._facts.semantics[i].guard)
@@ -138,7 +141,27 @@ class Selections:
             and _NANS[write.value.detail] == DOUBLE_FIELD
             or self._follows_polynomial(index)
         )
-        return is_in_function and any(self._is_after_comparison(*test) for test in tests)
+        if is_in_function and any(self._is_after_comparison(*test) for test in tests):
+            return True
+        return self._is_at_test_of_sign(index) and self._shares_line_with_polynomial(index)
+
+    def _is_at_test_of_sign(self, index: int) -> bool:
+        """Whether a branch at either end of an instruction's basic block asks if an integer is negative."""
+        block = self._facts.flow.blocks[self._facts.flow.block_number(index)]
+        branches = (each for each in (block.start - 1, block.end - 1) if each in self._facts.semantics)
+        tests = ((each, node) for each in branches for node in walk([self._facts.semantics[each].guard]))
+        values = (
+            v for each, node in tests if node.op is ops.REGISTER for v in self._library.values_behind(each, node.detail)
+        )
+        return any(node.op is ops.SLT and is_constant(node.args[1], 0) for node in walk(values))
+
+    def _shares_line_with_polynomial(self, index: int) -> bool:
+        instructions = self._facts.code.instructions
+        frames = instructions[index].frames
+        operations = (
+            self._library.operation(i) for i, each in enumerate(instructions) if frames and each.frames == frames
+        )
+        return sum(bool(each and each.arithmetic is Arithmetic.FUSED) for each in operations) >= POLYNOMIAL_STEPS
 
     def _follows_polynomial(self, index: int) -> bool:
         return sum(each.operands[-1].word.op is ops.CONSTANT for each in self._recent_terms(index)) >= POLYNOMIAL_TERMS
