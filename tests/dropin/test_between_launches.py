@@ -7,7 +7,7 @@ import types
 import pytest
 from support import need_module
 
-from warplens.dropin.checking import padding
+from warplens.dropin.checking import padding, undefined
 
 FAULTS = {
     "short_grid": r"uninitialized: a copy brings 4 bytes to the host .* from offset 124 of allocation 1",
@@ -119,3 +119,7 @@ numbers[1, 3](out := cuda.device_array(4, np.int8))
 out.copy_to_host()""")
     shown = said(execute("--check", sys.executable, script))
     assert "1 finding" in shown and re.search(r"from offset 3 of .* `__main__::numbers\[abi:v\d+\]` wrote it", shown)
+
+
+def test_a_use_with_no_sources_does_not_resolve_the_stack():
+    assert not undefined.Use({}, stack=None).is_reported
