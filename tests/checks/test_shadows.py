@@ -289,7 +289,10 @@ def chain_with_sums_and_paths(rng):
         steps += rng.choice([[step], [f"{guard} {step}"], [f"{guard} BRA `(after{label})", step, f"after{label}:"]])
     borrow = "IADD3 RZ, P2, R4, -R5, RZ; SEL R5, RZ, 0x10, P2"
     sums = ["IADD3 R5, R4, -R5, RZ", "IADD3 R5, -R4, R5, R9", "IADD3 R5, R4, R5, RZ", "LEA R5, -R5, R4, 0x1", borrow]
-    return [*steps, rng.choice([XOR, f"@P0 {XOR}", "IADD3 R5, R9, -R5, RZ; IADD3 R5, R5, R4, RZ", *sums])]
+    return [
+        *steps,
+        rng.choice([XOR, f"@P0 {XOR}", f"@P0 {sums[0]}", "IADD3 R5, R9, -R5, RZ; IADD3 R5, R5, R4, RZ", *sums]),
+    ]
 
 
 XOR = "LOP3.LUT R5, R4, R5, RZ, 0x3c, !PT"
@@ -314,3 +317,11 @@ def test_no_cancellation_defines_a_bit_that_can_vary(make_chain, count=30):
             assert len(set(values & 255)) == 1, chain
             defined += 1
     assert count / 6 < defined < 5 * count / 6
+
+
+@pytest.mark.parametrize(("test", "expected"), [("EQ", []), ("NE", ["uninitialized"])])
+def test_a_difference_that_its_guard_skips_leaves_its_operand_undefined(test, expected):
+    text = f"""LDC.64 R2, c[0x0][0x210]; ULDC.64 UR4, c[0x0][0x208]; ISETP.{test}.AND P0, PT, RZ, RZ, PT
+        LOP3.LUT R5, R4, 0xff, RZ, 0xc0, !PT; @P0 IADD3 R4, R4, -R5, RZ; STG.E.U8 desc[UR4][R2.64], R4; EXIT"""
+    kernel = listing(f"LDC R1, c[0x0][0x28]; {text}".replace("; ", "\n"), "sm_90")
+    assert [each.kind for each in kernel.check(1, 1, [np.zeros(1, np.uint8)])] == expected

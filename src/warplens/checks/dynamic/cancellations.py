@@ -17,7 +17,7 @@ from typing import NamedTuple
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic.derivations import Derivations, Word
 from warplens.checks.dynamic.logic_shadows import LOGIC, Shadowed
-from warplens.checks.dynamic.shadows import Shadows, is_any, of_difference, of_sum, raw
+from warplens.checks.dynamic.shadows import Shadows, of_difference, of_sum, raw
 from warplens.ir import ops
 from warplens.ir.effects import Write
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, register_leaf, walk
@@ -227,7 +227,8 @@ def _cancelled(found: _Cancellation, inputs: dict[Node, Node], shadows: Shadows)
 
     word = shadowed(found.word)
     clear, set_ = (shadowed(found.whole, extreme) for extreme in (word.least, word.most))
-    unsure = clear.shadow | set_.shadow | select(is_any(shadows.of(found.write.when)), number(U32, -1), 0)
+    is_written = raw(found.write.when) & ~shadows.of(found.write.when)  # Otherwise an operand may stay as the result.
+    unsure = clear.shadow | set_.shadow | select(is_written, number(U32, 0), -1)
     varying = unsure | clear.value ^ set_.value
     if not found.terms:
         return {found.write.value: varying & shadows.of(found.write.value)}
