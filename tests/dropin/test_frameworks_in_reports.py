@@ -41,6 +41,12 @@ def test_a_triton_launch_has_its_parameters_names_and_types(execute, tmp_path):
     assert done.stdout.splitlines() == [expected] * 2, done.stderr
 
 
+def test_triton_takes_arrays_inside_tuples(execute):
+    need_module("triton")
+    done = execute(sys.executable, DATA / "programs/triton_tuples.py")
+    assert done.stdout == "[1.0, 2.0, 3.0, 4.0]\n", done.stderr
+
+
 def test_the_flushes_of_do_bench_have_no_share_of_the_profile(execute, tmp_path):
     """The loop flushes 5 + 4 times, and also makes a first call and one to warm up. The last fill follows the loop."""
     need_module("triton")

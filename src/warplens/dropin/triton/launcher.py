@@ -49,12 +49,19 @@ class _AsTensor:
         self.dtype, self.data_ptr = getattr(tl, _DTYPES.get(array.dtype.name, array.dtype.name)), lambda: first - start
 
 
+def _with_tensors(argument: Any) -> Any:
+    """Wrap each NumPy array in an argument, which may be a tuple or a named tuple."""
+    if type(argument) is tuple or hasattr(argument, "_make"):
+        return getattr(argument, "_make", tuple)(map(_with_tensors, argument))
+    return _AsTensor(argument) if isinstance(argument, np.ndarray) else argument
+
+
 def accept_numpy_arrays() -> None:
     """Patch Triton's specialisation of arguments so that it accepts NumPy arrays."""
     specialise = jit.native_specialize_impl
 
     def with_arrays(backend: Any, argument: Any, *rest: Any) -> Any:
-        return specialise(backend, _AsTensor(argument) if isinstance(argument, np.ndarray) else argument, *rest)
+        return specialise(backend, _with_tensors(argument), *rest)
 
     jit.native_specialize_impl = with_arrays
 
