@@ -39,7 +39,7 @@ class HeapHistory:
 
     def __init__(self, launch: Launch, memory: CheckerMemory) -> None:
         assert launch.heap
-        self._launch = launch
+        self._space = launch.space  # The launch holds this object, and a cycle would keep its buffers alive.
         self._heap = launch.heap
         self._memory = memory
         self._allocations = {start: HeapAllocation(start, size) for start, size in list(launch.heap.sizes.items())}
@@ -78,7 +78,7 @@ class HeapHistory:
                     yield start
 
         roots = [self._contents(start) for start in list(self._heap.sizes) if start not in candidates]
-        for buffer in self._launch.space.buffers:
+        for buffer in self._space.buffers:
             if buffer.address != Window.HEAP.address and self._memory.is_written(buffer):
                 roots.append(buffer.bytes)
         from_roots = (start for root in roots for start in pointed_to(root))
