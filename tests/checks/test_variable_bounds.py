@@ -78,6 +78,17 @@ def test_a_plain_run_lets_an_overrun_pass_as_a_gpu_does():
     module("optimized")["device_store"](1, 1, [np.zeros(1, np.int32), 8, 0])
 
 
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [("AT(g) = 1;", []), ("*p = AT(g);", []), ("*p = AT(c);", ["-G"]), ("int a[8]; AT(a) = 1;", ["-G"])],
+)
+def test_a_misaligned_overrun_is_the_fault_that_a_gpu_gives(body, options):
+    start = "#define AT(x) *(int*)((char*)x + i)\n__device__ int g[8]; __constant__ int c[8];"
+    kernel = quick_cuda(f"{start} __global__ void k(int* p, int i) {{ {body} }}", options=options)
+    kinds = [[found.kind for found in kernel.check(1, 1, [np.zeros(1, np.int32), offset])] for offset in (28, 32, 33)]
+    assert kinds == [[], ["out-of-bounds"], ["misaligned"]]
+
+
 def message_of(body, first, index, **options):
     """Run a kernel that has enough arrays for a wrapped address to be next to another, and return its fault."""
     kernel = quick_cuda(

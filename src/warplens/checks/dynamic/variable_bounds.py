@@ -90,9 +90,11 @@ def _is_outside(effect: Accessing, offset: Value, size: Value) -> Value:
 
 
 def _report(effect: Accessing, is_outside: Value, offset: Value, variable: Value) -> Effect:
+    """Report an overrun. A misaligned one is left to the access itself, whose fault is the one that a GPU gives."""
     access = effect.access
     operands = [access.low, access.high, offset.node, variable.node]
-    when = Value(access.when, BOOL) & is_outside
+    is_aligned = raw(access.low) & access.size - 1 == 0
+    when = Value(access.when, BOOL) & is_outside & is_aligned
     return rare_call(on_overrun, access.size, _USES[type(effect)], when=when, operands=operands)
 
 
