@@ -20,6 +20,7 @@ from warplens.checks.dynamic.state import (
     LANE_MASK,
     OWNER_MASK,
     OWNER_SHIFT,
+    THREAD_AND_VARIANT,
     THREAD_BITS,
     VARIANT_MASK,
     VARIANT_SHIFT,
@@ -33,11 +34,11 @@ from warplens.checks.dynamic.state import (
 from warplens.native.decorators import inline, native, noinline
 from warplens.native.intrinsics import ROW, bits, lowest, peek, poke, prefetch
 from warplens.native.records import Words
-from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 
 _VARIANT_BITS = VARIANT_MASK << VARIANT_SHIFT
 _SHORT_HISTORY = 32
-_IS_SHARED, _MAY_BE_WRITTEN, _FORGETS = (1 << bit for bit in range(32, 35))
+_IS_SHARED, _MAY_BE_WRITTEN, _FORGETS = (1 << bit for bit in range(EPOCH_SHIFT, EPOCH_SHIFT + 3))
 
 
 @native
@@ -91,7 +92,7 @@ def _is_replaceable(access: CellAccess, watched: WatchedWarp, earlier: int, reco
         return earlier == record
     is_own_cluster = not (earlier ^ record) >> EPOCH_SHIFT >> watched.checker.clock_bits
     if history.is_exact(watched.checker):
-        return is_own_cluster and not (earlier ^ record) & ALL_LANES
+        return is_own_cluster and not (earlier ^ record) & THREAD_AND_VARIANT
     if not is_own_cluster:
         return False
     clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
@@ -217,7 +218,9 @@ def _is_spent(access: CellAccess, watched: WatchedWarp, earlier: int, record: in
     """Whether even an exact history can do without a write that happens before a new one."""
     if not earlier or access.is_shared and history.is_settled(watched, earlier):
         return True
-    return not (earlier ^ record) & ALL_LANES and not visibility.are_in_two_clusters(watched.checker, earlier, record)
+    return not (earlier ^ record) & THREAD_AND_VARIANT and not visibility.are_in_two_clusters(
+        watched.checker, earlier, record
+    )
 
 
 @native
@@ -316,14 +319,14 @@ def _is_past(earlier: int, record: int, base: int, limit: int, clocks: Words, ru
     clock = earlier >> EPOCH_SHIFT ^ base
     if clock >= limit:
         return rules & _IS_SHARED
-    return clock < clocks[earlier >> OWNER_SHIFT & OWNER_MASK] or not (earlier ^ record) & rules & ALL_LANES
+    return clock < clocks[earlier >> OWNER_SHIFT & OWNER_MASK] or not (earlier ^ record) & rules & THREAD_AND_VARIANT
 
 
 @native
 def _rules(access: CellAccess, watched: WatchedWarp) -> int:
-    """Return the flags for the plain paths, and in the low word the bits that a replaced record must share."""
+    """Return the flags for the plain paths, and below them the bits that a replaced record must share."""
     is_exact = history.is_exact(watched.checker)
-    rules = ALL_LANES if is_exact else THREAD_BITS
+    rules = THREAD_AND_VARIANT if is_exact else THREAD_BITS
     if access.is_shared:
         return rules | _IS_SHARED | _MAY_BE_WRITTEN
     return rules | (_MAY_BE_WRITTEN if access.cells.is_written else 0) | (_FORGETS if access.forgets else 0)

@@ -11,6 +11,7 @@ from warplens.checks.dynamic.state import (
     OFFSETS,
     OWNER_MASK,
     OWNER_SHIFT,
+    THREAD_AND_VARIANT,
     VALUES,
     CellAccess,
     variant_of,
@@ -21,7 +22,7 @@ from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, lowest, peek, poke, popcount
 from warplens.native.records import Words
 from warplens.program.addresses import WINDOW_BITS
-from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Use
 from warplens.runtime.units.access import host_address
 
@@ -277,7 +278,7 @@ def _replace_own_stores(access: CellAccess, writes: AccessHistory, record: int, 
     for i in range(writes.count):
         entry = writes.entries[i]
         history.spend(checker, not i & 15)
-        if not (entry.record ^ record) & ALL_LANES and not visibility.are_in_two_clusters(
+        if not (entry.record ^ record) & THREAD_AND_VARIANT and not visibility.are_in_two_clusters(
             checker, entry.record, record
         ):
             entry.lanes &= ~lanes

@@ -22,6 +22,7 @@ from warplens.checks.dynamic.state import (
     OWNER_MASK,
     OWNER_SHIFT,
     PRUNING_SLOTS,
+    THREAD_BITS,
     VARIANT_MASK,
     VARIANT_SHIFT,
     CellAccess,
@@ -317,7 +318,7 @@ def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
     tag = entry.record >> EPOCH_SHIFT >> checker.clock_bits
     seen = checker.histories.seen
     kind = entry.record >> VARIANT_SHIFT & VARIANT_MASK if is_exact(checker) else mode
-    place = _slot(checker, kind, (tag << VARIANT_SHIFT | entry.record & VARIANT_MASK) << 1)
+    place = _slot(checker, kind, (tag << VARIANT_SHIFT | entry.record & THREAD_BITS) << 1)
     lanes = entry.lanes
     entry.lanes &= ~seen[place]
     seen[place] |= lanes

@@ -3,13 +3,21 @@
 from warplens.checks.dynamic import order, table, views
 from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.reports import OutlivesBlock, PeerNotStarted
-from warplens.checks.dynamic.state import EXITS, CellAccess, WatchedWarp, recorded_lane, report, watched_warp
+from warplens.checks.dynamic.state import (
+    EXITS,
+    THREAD_AND_VARIANT,
+    CellAccess,
+    WatchedWarp,
+    recorded_lane,
+    report,
+    watched_warp,
+)
 from warplens.checks.dynamic.table import TableEntry
 from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, lowest
 from warplens.native.records import Words
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
-from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp
 
@@ -51,7 +59,7 @@ def _check_use(access: CellAccess, record: int, offset: int, lanes: int) -> None
         _report(warp, access.pc, record, location, rank)
         return
     # A thread's latest access by one instruction stands for its earlier ones.
-    entry = table.find_or_add(watched.checker, record & ALL_LANES, ~watched.block.address)
+    entry = table.find_or_add(watched.checker, record & THREAD_AND_VARIANT, ~watched.block.address)
     if entry.address:
         if entry.block_epoch != watched.block.epoch_base:
             entry.block_epoch = watched.block.epoch_base

@@ -9,9 +9,9 @@ An *access record* describes one access in 63 bits. Zero means that there was no
 
     Bits   Field
     0-4    Lane, or for `Agent.BULK` the channel
-    5-15   Clock owner
-    16-31  Variant. Its two low bits are those of its mode: whether it writes, and whether it is strong
-    32-62  Epoch: the cluster's tag, above `clock_bits` bits for the owner's clock
+    5-16   Clock owner. The largest cluster has 512 warps, each with up to seven owners
+    17-32  Variant. Its two low bits are those of its mode: whether it writes, and whether it is strong
+    33-62  Epoch: the cluster's tag, above `clock_bits` bits for the owner's clock
 
 `WatchedBlock.epoch_base` is the cluster's epoch at clock 0. So `record >> EPOCH_SHIFT ^ epoch_base` gives the clock of
 a record from the same cluster, and at least `1 << clock_bits` for a record from any other. Much code relies on that.
@@ -30,11 +30,11 @@ from warplens.runtime.state import NAMED_BARRIERS, Block, ScratchOwner, Warp
 
 LANE_MASK = WARP_SIZE - 1
 OWNER_SHIFT = 5
-VARIANT_SHIFT = 16
-EPOCH_SHIFT = 32
-EPOCH_BITS = 31
-OWNER_MASK = (1 << 11) - 1
-VARIANT_MASK = (1 << 16) - 1
+VARIANT_SHIFT = 17
+EPOCH_SHIFT = 33
+EPOCH_BITS = 63 - EPOCH_SHIFT
+OWNER_MASK = (1 << VARIANT_SHIFT - OWNER_SHIFT) - 1
+VARIANT_MASK = (1 << EPOCH_SHIFT - VARIANT_SHIFT) - 1
 IS_WRITE = AccessMode.WRITES.value << VARIANT_SHIFT
 IS_STRONG = AccessMode.STRONG.value << VARIANT_SHIFT
 OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
@@ -44,6 +44,7 @@ GROUPS = 64
 """How many of an agent's latest commit groups are remembered."""
 THREAD_BITS = (1 << VARIANT_SHIFT) - 1
 """The bits of an access record that identify its thread: the clock owner and the lane."""
+THREAD_AND_VARIANT = (1 << EPOCH_SHIFT) - 1
 EXITS = 2 * NAMED_BARRIERS
 SYNC_OBJECTS = EXITS + 1
 """The number of a block's synchronization objects: two phases of each barrier, and then one for its threads' exits."""
