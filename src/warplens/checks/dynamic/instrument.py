@@ -34,6 +34,7 @@ from warplens.ir.effects import (
     Control,
     Effect,
     Semantics,
+    Wait,
 )
 from warplens.ir.types import BOOL
 from warplens.ir.values import Value
@@ -47,10 +48,14 @@ from warplens.program.module import KernelInfo
 from warplens.runtime.state import ScratchOwner
 
 
-def _awaits_writes(flow: Flow, pc: int) -> bool:
-    """Whether a wait for bulk stores has no `.read`. The compiler puts an acquire directly after only such a wait."""
+def _waits_for_writes(flow: Flow, pc: int, meaning: Semantics) -> Iterator[Effect]:
+    """Yield the call for a wait for bulk stores that has no `.read`. An acquire directly follows only such a wait.
+
+    A wait mask does not count, since every instruction of a debug build has a full one.
+    """
     following = flow.meanings[pc + 1] if flow.code.follows_on(pc) else None
-    return isinstance(following, Semantics) and any(isinstance(effect, Acquire) for effect in following.effects)
+    if isinstance(following, Semantics) and any(isinstance(effect, Acquire) for effect in following.effects):
+        yield from (call(asynchronous.on_wait_for_writes, e.pending) for e in meaning.effects if isinstance(e, Wait))
 
 
 class CheckerInstrument(Instrument):
@@ -130,8 +135,7 @@ class CheckerInstrument(Instrument):
             ]
             if pc in waits:
                 first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))
-                if self.analysis.has_bulk_stores and _awaits_writes(flow, pc):
-                    first.append(call(asynchronous.on_wait_for_writes, waits[pc]))
+                first += _waits_for_writes(flow, pc, meaning) if self.analysis.has_bulk_stores else ()
             if index in elected:
                 first.append(call(fences.on_fence, int(elected[index].wide)))
             first += phases.calls(flow, pc, meaning, waits_for_primary)
