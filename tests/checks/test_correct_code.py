@@ -116,10 +116,12 @@ PADDED = np.dtype([("a", "i4"), ("b", "f8")], align=True)
         ("int a; double b", "mine.a = 1, mine.b = 2", "", PADDED, False),
         ("char a; double b", "mine.a = 1, mine.b = 2", "", np.int32, False),
         ("int a; double b", "mine.a = 1, mine.b = 2", "copy.x *= 3", np.uint8, False),
+        ("int a; double b", "mine.a = 1, mine.b = 2", "copy.y = __shfl_down_sync(~0u, copy.y, 1)", np.uint8, False),
         ("int a, b, c, d", "mine.a = mine.b = mine.c = 1", "", PADDED, True),
         ("float a, b, c, d", "mine.a = mine.b = mine.c = 1", "", np.float32, True),
         ("float a, b, c, d", "mine.a = mine.b = mine.d = 1", "", np.uint8, True),
         ("int a, b, c, d", "mine.a = mine.b = mine.c = 1", "copy.w *= 3", np.uint8, True),
+        ("int a, b, c, d", "mine.a = mine.b = mine.c = 1", "copy.w = __shfl_up_sync(~0u, copy.w * 3, 1)", "u1", True),
     ],
 )
 def test_padding_in_a_cubin_without_types(members, fill, change, dtype, is_found, tmp_path):

@@ -10,6 +10,7 @@ from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.effects import Store, Write
 from warplens.ir.nodes import Node, walk
+from warplens.ir.types import U32
 from warplens.program.module import KernelInfo
 from warplens.program.names import is_from_numba
 from warplens.program.types import Opaque, Pointer, Struct
@@ -17,6 +18,7 @@ from warplens.readers import c_types
 
 _WIDEST_ALIGNMENT = 128
 _NUMBA_ELEMENT = re.compile(r"\bArray<([^,<]+)")
+_COPYING = frozenset({ops.REGISTER, ops.SHUFFLE})
 _ARITHMETIC = frozenset({ops.ADD, ops.SUB, ops.MUL, ops.FADD, ops.FMUL, ops.FMA})
 
 
@@ -73,6 +75,8 @@ def computed_words(facts: Facts, address: int) -> list[bool]:
 
     def copied(read: tuple[int, Node | None]) -> list[tuple[int, Node | None]]:
         reader, node = read
+        if node and node.op is ops.SHUFFLE:  # The arithmetic for the source lane is no part of the value.
+            return [(reader, each) for each in walk(node.args[:1]) if each.op is ops.REGISTER and each.type is U32]
         if not node or node.op is not ops.REGISTER:
             return []
         found = []
@@ -84,7 +88,7 @@ def computed_words(facts: Facts, address: int) -> list[bool]:
 
     def is_computed(word: Node) -> bool:
         start: tuple[int, Node | None] = index, word
-        values = [node for _, node in reachable([start], copied) if not node or node.op is not ops.REGISTER]
+        values = [node for _, node in reachable([start], copied) if not node or node.op not in _COPYING]
         return all(node and any(each.op in _ARITHMETIC for each in walk([node])) for node in values)
 
     accesses = facts.semantics[index].accesses if index in facts.semantics else ()
