@@ -24,9 +24,9 @@ from warplens.readers.names import demangle
 from warplens.readers.ptx_functions import PtxFunction, PtxStatement
 
 _FRAME_SLOT = re.compile(r"add\.u64 \S+, %SP, (\d+)")
-_FRAME_START = re.compile(r"mov\.u64 %SPL, __local_depot\d+")
+_FRAME_START = re.compile(r"mov\.[bu]64 %SPL, __local_depot\d+")
 _CONSTANT_DECLARATION = re.compile(r"\.const\s+(?:\.align\s+\d+\s+)?\.\w+\s+([\w$]+)\s*[\[=;]")
-_SYMBOL = re.compile(r"mov\.u64 \S+, ([\w$]+)")
+_SYMBOL = re.compile(r"mov\.[bu]64 \S+, ([\w$]+)")
 
 
 class VariableAddress(NamedTuple):
