@@ -107,7 +107,7 @@ class Derivations:
         arriving = {each: self._at_end[each] for each in self._before[node] if each in self._at_end}
         known = {blocks[each].end - 1: held for each, held in arriving.items() if held is not None}
         latches = (each for each in self._before[node] if each not in arriving)
-        loop = reachable(latches, lambda each: () if each == node else self._before[each])
+        loop = reachable(latches, lambda each: () if each == node or each in self._at_end else self._before[each])
         is_irregular = any(each in self._at_end or each in self._graph.open_ends for each in loop)
         starts = {held.start for held in known.values()}
         if len(starts) != 1 or len(known) < len(arriving) or is_irregular or node in self._graph.roots:
