@@ -13,6 +13,12 @@ __device__ void add(u32* word, u32& old) {
   u32 seen;
   do seen = old, old = atomicCAS(word, seen, seen + 1); while (old != seen);
 }
+__device__ __noinline__ u32 fetch(const u32* word) { return *word; }
+__device__ u32 last(const u32* words, int n) {
+  u32 copy[2];
+  for (int i = 0; i < n; i++) copy[i] = words[i];
+  return copy[n - 1];
+}
 struct Held { u32& value; };"""
 # Each kernel swaps `d[0]` and `d[1]`. It loads its first guesses from `from`, which is either `d` or two other words.
 CHECKED = {
@@ -27,8 +33,17 @@ UNPAIRED = {
     "after_another_swap": "u32 x = d[0]; atomicCAS(d + 5, 0, 1), add(d, x)",
     "array": "u32 old[2]; for (int i = 0; i < n; i++) old[i] = d[i]; for (int i = 0; i < n; i++) add(d + i, old[i])",
     "chosen": "u32 x = d[0], y = d[1]; for (int i = 0; i < n; i++) atomicCAS(d + i, i ? y : x, 1)",
+    "filled": "u32 old[2] = {}; for (int i = 0; i < n; i++) old[i] = d[i]; add(d, old[0]), add(d + 1, old[1])",
 }
-BODIES = CHECKED | {name: f"{body}; if (from != d) d[6 + threadIdx.x] = *from" for name, body in UNPAIRED.items()}
+# The faulty kernel's other load shares only a function or the stack with the load that the swap expects.
+NEARBY = {
+    "one_function": "atomicAdd(d + 2, 1), atomicCAS(d, fetch(d), 1), d[6 + threadIdx.x] = fetch(d + 4 - at)",
+    "beside_an_array": "u32 x = d[0], y = last(d + 4 - at, n); add(d, x), d[6 + threadIdx.x] = y",
+    "beside_an_expected_array": "u32 old[2], y[1] = {d[4 - at]}; for (int i = 0; i < n; i++) old[i] = d[i];"
+    "add(d + 1, old[n - 1]), d[6 + threadIdx.x] = y[0]",
+}
+BODIES = CHECKED | NEARBY
+BODIES |= {name: f"{body}; if (from != d) d[6 + threadIdx.x] = *from" for name, body in UNPAIRED.items()}
 
 
 @functools.cache

@@ -1,9 +1,11 @@
 """Excuse a weak load whose value a compare-and-swap expects, unless that swap is on other bytes.
 
 Such a load is checked as a strong one, and each lane keeps its address in hidden registers. If the swap then misses
-those bytes, nothing has verified the value, so the load is checked again as the weak one that it is.
+those bytes, nothing has verified the value, so the load is checked again as the weak one that it is. If the load is
+in a function, and no swap expects the value of this call, it is checked as a weak one at once.
 """
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +17,6 @@ from warplens.checks.dynamic.load_sources import CallPath, LoadSources
 from warplens.checks.dynamic.modes import WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.places import ranked_place
 from warplens.checks.dynamic.shadows import raw
-from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
     Access,
@@ -61,8 +62,9 @@ class _OpenCalls:
         self.register = register
         self._bits: dict[int, int] = {}
         self._masks: dict[CallPath, int | None] = {}
+        common = functools.cache(lambda index: set.intersection(*map(set, sources.paths(index))))
         for path in sorted(paths):
-            telling = set(path) - set(path).intersection(*sources.paths(path[-1]))
+            telling = set(path) - common(path[-1])
             fits = len(telling | self._bits.keys()) <= U32.bits
             bits = (self._bits.setdefault(each, 1 << len(self._bits)) for each in sorted(telling))
             self._masks[path] = sum(bits) if fits else None
@@ -71,6 +73,11 @@ class _OpenCalls:
         """Return which lanes came by a path. If there were too few bits for it, the answer is none."""
         mask = self._masks[path]
         return FALSE if mask is None else _value(self.register) & mask == mask
+
+    def is_off(self, paths: Iterable[CallPath]) -> Value:
+        """Return which lanes certainly came by none of some paths."""
+        others = (FALSE if self._masks[path] is None else ~self.is_on(path) for path in paths)
+        return functools.reduce(Value.__and__, others, TRUE)
 
     def effects(self, index: int) -> Iterator[Write]:
         opened, closed = self._bits.get(index, 0), self._bits.get(index - 1, 0) if index else U32.mask
@@ -85,12 +92,11 @@ class ExpectedValues:
     narrow swap from a load and a swap of the whole word. The slots take their `registers` from the end of `spare`.
     """
 
-    def __init__(self, facts: Facts, value_flow: ValueFlow, spare: Sequence[Register], has_fences: bool) -> None:
+    def __init__(self, facts: Facts, sources: LoadSources, spare: Sequence[Register], has_fences: bool) -> None:
         self._facts = facts
         self._has_fences = has_fences
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.accesses]
         self._accesses = {index: effect.access for index, effect in effects if isinstance(effect, Load)}
-        sources = LoadSources(facts, value_flow)
         swaps: dict[CallPath, dict[CallPath, bool]] = {}
         for index, effect in effects:
             if isinstance(effect, Atomic) and len(effect.operands) == 2:
@@ -103,14 +109,20 @@ class ExpectedValues:
         """For each load, the number that each path to it leaves in each of its slots."""
         self._verified: dict[int, list[tuple[CallPath, _Slot, CallPath]]] = defaultdict(list)
         """For each swap, each path to it with a slot and a load whose address it compares with its own."""
+        expected = defaultdict(list)
+        for load in sorted(weak):
+            expected[load[-1]].append(load)
+        self._partly_expected = {index: each for index, each in expected.items() if set(each) != sources.paths(index)}
+        """For each weak load that only some calls make for a swap, the paths of those calls."""
         self._calls: _OpenCalls | None = None
         if self._numbers and len(spare) > 2:
             self._assign_slots(swaps, spare[1:])
             paths = {path for path, loads in swaps.items() if loads}.union(*swaps.values())
             self._calls = _OpenCalls(sources, paths, spare[0])
         self._slots = sorted({slot for written in self._written.values() for _, slot in written})
-        self.checked = {load[-1] for triples in self._verified.values() for _, _, load in triples}
-        """The loads that may be checked again."""
+        verified = {load[-1] for triples in self._verified.values() for _, _, load in triples}
+        self.checked = verified - self._partly_expected.keys()
+        """The loads that are checked as weak ones only if their swap is on other bytes."""
         self.registers = {*itertools.chain(*self._slots), *spare[: bool(self._calls)]}
 
     def _assign_slots(self, swaps: dict[CallPath, dict[CallPath, bool]], spare: Sequence[Register]) -> None:
@@ -138,11 +150,13 @@ class ExpectedValues:
         def assign(register: Register, when: Value, value: Value) -> None:
             values[register] = select(when, value, values.get(register, _value(register)))
 
+        if paths := self._partly_expected.get(index):
+            when = Value(self._accesses[index].when, BOOL) & self._calls.is_off(paths)
+            yield self._as_weak(index, *ranked_place(self._accesses[index], code.arch), when, code)
         for (path, slot), load_number in self._written.get(index, {}).items():
             when = Value(self._accesses[index].when, BOOL) & self._calls.is_on(path)
             offset, window = ranked_place(self._accesses[index], code.arch)
-            earlier = _value(slot.tag) >> _NUMBER_SHIFT
-            has_rival = (earlier != 0) & (earlier != load_number) if load_number else FALSE
+            has_rival = _value(slot.tag) >> _NUMBER_SHIFT != 0 if load_number else FALSE
             kept = select(has_rival, number(U32, _SEVERAL), load_number)
             assign(slot.offset, when, offset)
             assign(slot.tag, when, window & _RANKED_WINDOW_MASK | kept << _NUMBER_SHIFT)
@@ -160,13 +174,18 @@ class ExpectedValues:
     def _check(self, slot: _Slot, load: CallPath, swap: Access, when: Value, code: Code) -> Call:
         """Return the call that checks a load again, in the lanes in which it is in its slot and the swap misses it."""
         access = self._accesses[load[-1]]
-        pc = code.index_at[self._facts.code.instructions[load[-1]].address]
         offset, window = ranked_place(swap, code.arch)
         tag = _value(slot.tag)
         distance = (_value(slot.offset) ^ offset) & -max(access.size, swap.size) | (tag ^ window) & _WINDOW_MASK
         when &= (tag >> _NUMBER_SHIFT == self._numbers[load]) & (distance != 0)
+        return self._as_weak(load[-1], _value(slot.offset), tag & _RANKED_WINDOW_MASK, when, code)
+
+    def _as_weak(self, load: int, offset: Value, window: Value, when: Value, code: Code) -> Call:
+        """Return the call that checks a load from some place as a weak one."""
+        access = self._accesses[load]
+        pc = code.index_at[self._facts.code.instructions[load].address]
         mode = WEAK_LOAD | AccessMode.READ_ONLY.value * access.read_only
-        operands = [_value(slot.offset).node, (tag & _RANKED_WINDOW_MASK).node]
+        operands = [offset.node, window.node]
         return call(on_unverified_load, pc, access.size, mode, access.space.value, when=when, operands=operands)
 
     def _may_order(self, index: int, meaning: Semantics) -> bool:

@@ -12,13 +12,17 @@ from typing import NamedTuple
 from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.producers import MAX_PRODUCERS
 from warplens.analysis.facts import Facts
+from warplens.analysis.origins import Origins
 from warplens.analysis.solver import predecessors, reachable
 from warplens.checks.dynamic.slices import registers_in
-from warplens.checks.dynamic.stack_addresses import stack_accesses
+from warplens.checks.dynamic.stack_addresses import StackAddresses, stack_addresses
 from warplens.checks.dynamic.value_flow import ValueFlow
+from warplens.checks.dynamic.variable_addresses import VariableAddress, VariableAddresses
 from warplens.ir.effects import Load, Space, Store, Write
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.isa import Trait
+from warplens.launch.variables import is_debug_build
+from warplens.program.module import KernelInfo
 from warplens.program.operands import STACK_POINTER, Register
 
 CallPath = tuple[int, ...]
@@ -46,15 +50,17 @@ class _Value(NamedTuple):
 class LoadSources:
     """Traces the values of one kernel."""
 
-    def __init__(self, facts: Facts, value_flow: ValueFlow) -> None:
+    def __init__(self, kernel: KernelInfo, facts: Facts, value_flow: ValueFlow) -> None:
+        self._kernel = kernel
         self._facts = facts
         self._value_flow = value_flow
+        self._known_inputs: dict[_Value, list[_Value]] = {}
 
     def of(self, user: int, operands: Iterable[Node]) -> dict[CallPath, dict[CallPath, bool]]:
         """For each path to an instruction, return the loads that reach some of its operands, and which are current."""
         registers = registers_in(operands)
         found: dict[CallPath, dict[CallPath, bool]] = defaultdict(dict)
-        for place in (_Place(node, user) for node, b in enumerate(self._facts.graph.blocks) if b.start <= user < b.end):
+        for place in self._places(user):
             loads = found[self._path(place)]
             for value in reachable(self._read_by(place, registers, True), self._inputs):
                 if self._load(value.place.at) and self._stack_address(value.place) is None:
@@ -64,8 +70,19 @@ class LoadSources:
 
     def paths(self, index: int) -> set[CallPath]:
         """Return all the paths to an instruction."""
-        blocks = enumerate(self._facts.graph.blocks)
-        return {self._path(_Place(node, index)) for node, block in blocks if block.start <= index < block.end}
+        return set(map(self._path, self._places(index)))
+
+    @functools.cached_property
+    def _nodes(self) -> dict[int, list[int]]:
+        """The graph's nodes for the basic block that starts at each index."""
+        nodes = defaultdict(list)
+        for node, block in enumerate(self._facts.graph.blocks):
+            nodes[block.start].append(node)
+        return nodes
+
+    def _places(self, index: int) -> list[_Place]:
+        flow = self._facts.flow
+        return [_Place(node, index) for node in self._nodes[flow.blocks[flow.block_number(index)].start]]
 
     def _path(self, place: _Place) -> CallPath:
         return *self._facts.graph.open_calls(place.node), place.at
@@ -75,9 +92,13 @@ class LoadSources:
         return next((effect for effect in accesses if isinstance(effect, Load)), None)
 
     @functools.cached_property
-    def _stack(self) -> dict[tuple[int, int], int | None]:
+    def _addresses(self) -> StackAddresses:
         has_stack = any(usage.reads & BIT[STACK_POINTER] for usage in self._facts.usages)
-        return stack_accesses(self._facts) if has_stack else {}
+        return stack_addresses(self._facts) if has_stack else StackAddresses({}, {})
+
+    @property
+    def _stack(self) -> dict[tuple[int, int], int | None]:
+        return self._addresses.accesses
 
     def _may_load_from_stack(self, place: _Place) -> bool:
         load = self._load(place.at)
@@ -86,7 +107,12 @@ class LoadSources:
     def _stack_address(self, place: _Place) -> int | None:
         return self._stack[place] if self._may_load_from_stack(place) else None
 
-    def _inputs(self, value: _Value) -> Iterable[_Value]:
+    def _inputs(self, value: _Value) -> list[_Value]:
+        if value not in self._known_inputs:
+            self._known_inputs[value] = list(self._find_inputs(value))
+        return self._known_inputs[value]
+
+    def _find_inputs(self, value: _Value) -> Iterable[_Value]:
         place = value.place
         if self._value_flow.passes_on(place.at):
             is_own = Trait.WARP_COLLECTIVE not in self._facts.traits[place.at]
@@ -99,7 +125,10 @@ class LoadSources:
         for register in registers:
             # These are of all calls together, but they leave out the writes that a guard hides.
             producers = facts.producers.of.get(reader.at, {}).get(register, frozenset())
-            for writer in self._latest(reader, functools.partial(self._overwrites, BIT[register])):
+            writers = [place for index in sorted(producers) if index >= 0 for place in self._places(index)]
+            if len(producers) >= MAX_PRODUCERS or any(len(self._places(e.at)) > 1 for e in (reader, *writers)):
+                writers = self._latest(reader, functools.partial(self._overwrites, BIT[register]))
+            for writer in writers:
                 is_possible = writer.at in producers or len(producers) >= MAX_PRODUCERS
                 if is_possible and facts.usages[writer.at].writes & BIT[register]:
                     yield _Value(writer, register, is_current and self._path(writer) < self._path(reader))
@@ -128,11 +157,41 @@ class LoadSources:
 
         for place in self._latest(value.place, overwrites):
             for _, word, part in stores(place):
-                if part & wanted or not (part and wanted):
+                if part & wanted if part and wanted else self._may_overlap(place, value.place):
                     is_current = (
                         value.is_current and bool(part & wanted) and self._path(place) < self._path(value.place)
                     )
                     yield from self._read_by(place, registers_in([word]), is_current)
+
+    def _may_overlap(self, one: _Place, other: _Place) -> bool:
+        """Whether two accesses to the stack may share a byte."""
+        ours, theirs = self._reach(one), self._reach(other)
+        return not (ours and theirs) or any(a.start < b.stop and b.start < a.stop for a in ours for b in theirs)
+
+    def _reach(self, place: _Place) -> list[range]:
+        """Return the parts of the stack that an access stays in, or none if they are unknown."""
+        access = self._facts.semantics[place.at].accesses[0].access
+        if (address := self._stack[place]) is not None:
+            return [range(address, address + access.size)]
+        targets = self._origins.of(place.at, access.low) if self._origins else ()
+        starts = [(start, each.variable.size) for each in targets for start in self._starts[each]]
+        return [range(start, start + size) for start, size in starts if start] if all(s for s, _ in starts) else []
+
+    @functools.cached_property
+    def _starts(self) -> dict[VariableAddress, set[int | None]]:
+        """Where each local variable starts in the calls of its function. None stands for an unknown place."""
+        starts: dict[VariableAddress, set[int | None]] = defaultdict(set)
+        for definition, variable in self._origins.sources.items() if self._origins else ():
+            starts[variable].update(self._addresses.pointers[definition].values() or [None])
+        return starts
+
+    @functools.cached_property
+    def _origins(self) -> Origins[VariableAddress] | None:
+        """The variables that addresses come from. Only a debug build shows the local ones."""
+        if not is_debug_build(self._kernel):
+            return None
+        addresses = VariableAddresses(self._kernel, self._facts, self._facts.semantics)
+        return Origins(self._facts, addresses.leaves, addresses.sources)
 
     @functools.cached_property
     def _predecessors(self) -> list[list[int]]:

@@ -12,6 +12,7 @@ from warplens.checks.dynamic import merging, select_regions
 from warplens.checks.dynamic.cancellations import Cancellations
 from warplens.checks.dynamic.derivations import Derivations
 from warplens.checks.dynamic.expected_values import ExpectedValues
+from warplens.checks.dynamic.load_sources import LoadSources
 from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
@@ -53,6 +54,7 @@ class PreAnalysis:
         self.load_uses = LoadUses(facts)
         self.site_facts = SiteFacts(kernel, facts, self.value_flow)
         self.select_regions = select_regions.find(facts)
+        self._kernel = kernel
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
         self._accesses = [(index, e) for index, e in effects if isinstance(e, Accessing)]
@@ -135,7 +137,8 @@ class PreAnalysis:
 
     @functools.cached_property
     def expected_values(self) -> ExpectedValues:
-        return ExpectedValues(self._facts, self.value_flow, self._spare_registers, self.has_fences)
+        sources = LoadSources(self._kernel, self._facts, self.value_flow)
+        return ExpectedValues(self._facts, sources, self._spare_registers, self.has_fences)
 
     @functools.cached_property
     def _spare_registers(self) -> list[Register]:

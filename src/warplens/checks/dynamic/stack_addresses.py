@@ -1,6 +1,10 @@
 """Find the accesses that go to the thread's own stack, by propagating constants from a made-up stack pointer."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 from warplens.analysis.facts import Facts
+from warplens.analysis.origins import Definition
 from warplens.ir import ops, warp
 from warplens.ir.effects import Accessing, Load, Semantics, Space, Store, Write
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, register_leaf, walk
@@ -14,15 +18,22 @@ _State = dict[Node | int, Node]
 """The value of each register's leaf, and of the stack's word at each address, if it is a constant or `_SOMEWHERE`."""
 
 
-def stack_accesses(facts: Facts) -> dict[tuple[int, int], int | None]:
-    """Return the address of each access that may go to the stack, or None if it varies.
+class StackAddresses(NamedTuple):
+    """The address of each access that may go to the stack, and of each pointer into it, or None if that varies.
 
-    A key is a node of the graph and an instruction's index, so each call of a function has its own addresses.
+    A key of `accesses` is a node of the graph and an instruction's index, so each call of a function has its own.
+    `pointers` has the values that each write of a register gives, by the node of the graph.
     """
+
+    accesses: dict[tuple[int, int], int | None]
+    pointers: dict[Definition, dict[int, int | None]]
+
+
+def stack_addresses(facts: Facts) -> StackAddresses:
     slots = facts.code.arch.driver_slots
     given = {"stack_top": _TOP, "local_window": 0, "local_window32": 0}
     start: _State = {warp.constant_word(0, slots[n]).node: constant(U32, v) for n, v in given.items() if n in slots}
-    found: dict[tuple[int, int], int | None] = {}
+    found = StackAddresses({}, defaultdict(dict))
 
     def transfer(node: int, before: _State) -> _State:
         state = dict(before)
@@ -34,13 +45,21 @@ def stack_accesses(facts: Facts) -> dict[tuple[int, int], int | None]:
                 address = _value(effect.access.low, state)
                 space = effect.access.space
                 if space is Space.LOCAL or space is Space.GENERIC and _is_in_stack(address):
-                    found[node, index] = place = address.detail if address and address is not _SOMEWHERE else None
+                    found.accesses[node, index] = place = _number(address)
                     loaded |= {} if place is None else _access(effect, place, state)
             _write(meaning, state, state | loaded if loaded else state)
+            for register in meaning.writes:
+                value = state.get(register_leaf(register))
+                if _is_in_stack(value):
+                    found.pointers[Definition(index, register)][node] = _number(value)
         return state
 
     facts.graph.forward(lambda root: start, transfer, lambda edge, state: state, _join)
     return found
+
+
+def _number(value: Node | None) -> int | None:
+    return value.detail if value and value is not _SOMEWHERE else None
 
 
 def _is_in_stack(value: Node | None) -> bool:
