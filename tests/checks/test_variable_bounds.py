@@ -11,6 +11,7 @@ import warplens
 from warplens.launch.variables import is_debug_build
 
 BUILDS = {"optimized": {}, "debug": {"options": ["-G"]}, "ampere": {"arch": "sm_80"}, "blackwell": {"arch": "sm_120"}}
+BUILDS["debug_blackwell"] = BUILDS["debug"] | BUILDS["blackwell"]  # Its PTX comes from another front end.
 OVERRUNS = {
     "device_store": "stores 4 bytes at offset 32 of the __device__ variable `zeroed`, which has 32 bytes",
     "device_load": "loads 4 bytes at offset 32 of the __device__ variable `filled`",
@@ -47,7 +48,7 @@ def findings(build, name, index, choice=0):
 
 @pytest.mark.parametrize(
     ("build", "name"),
-    [(build, name) for build in BUILDS for name in OVERRUNS if build == "debug" or "local" not in name],
+    [(build, name) for build in BUILDS for name in OVERRUNS if "debug" in build or "local" not in name],
 )
 def test_an_overrun_is_found_and_the_last_element_is_not_accused(build, name):
     assert findings(build, name, 0) == findings(build, name, 7) == findings(build, name, 7, choice=1) == []
