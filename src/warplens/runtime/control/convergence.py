@@ -172,14 +172,21 @@ def choose_path(warp: Warp) -> int:
     ready = -1
     resting = -1
     converging = -1
+    stranded = -1
     for i in range(warp.path_count):
         state = warp.paths[i].state
         if state == PathState.READY:
             ready = i
         elif state == PathState.CONVERGING:
             converging = i
+            if not warp.scalars[CONVERGENCE_BARRIERS + warp.paths[i].waits_for] & warp.paths[i].lanes:
+                stranded = i
         elif state <= PathState.SLEEPING and resting < 0:
             resting = i
+    # Lanes that went on without the yielded ones may have reused the barrier, which then no longer lists those.
+    # Nothing would release such a path, and it may hold the lock for which the others yield.
+    if stranded >= 0 and resting >= 0 and warp.paths[resting].state == PathState.YIELDED:
+        resting = stranded
     chosen = ready if ready >= 0 else resting if resting >= 0 else converging
     if chosen < 0:
         warp.active = 0
