@@ -78,6 +78,20 @@ def test_relaxed_atomics_and_polls_with_a_cache_operator_are_no_race():
     assert not racing_pairs(kernel, 2, 1, zeros(2, 4))
 
 
+@pytest.mark.parametrize(
+    ("barrier", "kinds"), [("barrier.cluster.arrive.relaxed; barrier.cluster.wait;", []), ("", ["race"])]
+)
+def test_a_relaxed_cluster_barrier_publishes_an_mbarrier_that_a_plain_store_initializes(barrier, kinds):
+    text = f"""__global__ void __cluster_dims__(2, 1, 1) k() {{
+      __shared__ unsigned long long barriers[4];
+      unsigned at = __cvta_generic_to_shared(barriers), t = threadIdx.x;
+      if (t < 4) asm volatile("mbarrier.init.shared.b64 [%0], 32;" :: "r"(at + 8 * t) : "memory");
+      asm volatile("fence.mbarrier_init.release.cluster; {barrier}" ::: "memory");
+      if (t >= 32) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at) : "memory");
+    }}"""
+    assert [found.kind for found in cuda(text, arch="sm_100a").check(2, 64)] == kinds
+
+
 def test_the_extra_barrier_is_blamed_and_not_its_neighbours():
     text = """__global__ void k(int* out, int n) {
       for (int i = 0; i < n; i++) {

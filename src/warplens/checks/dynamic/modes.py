@@ -39,6 +39,7 @@ class AccessMode(IntFlag):
     ON_MBARRIER = 1 << 37  # It belongs to a copy that completes on an mbarrier.
     PENDING_COUNT = 1 << 38  # It is a plain atomic that raises an mbarrier's count of pending arrivals.
     CACHE_OPERATOR = 1 << 39  # It is strong only because of `.cg`, `.cv` or `.wt`, and is no load that may poll.
+    MBARRIER_INIT = 1 << 53  # It is a plain store that initializes an mbarrier.
     HANDSHAKE = (
         1 << 45
     )  # It is weak, but may poll or set a flag in shared memory. Only sites have this, and no records.

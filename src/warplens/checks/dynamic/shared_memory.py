@@ -24,7 +24,12 @@ from warplens.runtime.state import Warp
 
 _AGENT = AGENT_MASK << AGENT_SHIFT
 _NOT_A_WEAK_STORE = (
-    AccessMode.READS | AccessMode.STRONG | AccessMode.MBARRIER | AccessMode.BY_UNIT | AccessMode.ON_MBARRIER
+    AccessMode.READS
+    | AccessMode.STRONG
+    | AccessMode.MBARRIER
+    | AccessMode.MBARRIER_INIT
+    | AccessMode.BY_UNIT
+    | AccessMode.ON_MBARRIER
 ).value
 
 

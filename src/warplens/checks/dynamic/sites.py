@@ -74,7 +74,25 @@ class SiteFacts:
     def modes(self) -> dict[int, int]:
         """The bits of each access's `AccessMode` that its effects do not show. Mbarriers have none."""
         strong = {index: self._mode(index, e) for index, e in self._strong.items() if not e.access.synchronizes}
-        return strong | dict.fromkeys(self._handshakes(), AccessMode.HANDSHAKE)
+        modes = strong | dict.fromkeys(self._handshakes(), AccessMode.HANDSHAKE)
+        return modes | {index: modes.get(index, 0) | AccessMode.MBARRIER_INIT for index in self._mbarrier_inits()}
+
+    def _mbarrier_inits(self) -> Iterator[int]:
+        """Yield the plain stores that initialize mbarriers, as Blackwell's do where the address is not uniform.
+
+        They are the 8-byte stores to shared memory that directly precede an invalidation of the mbarriers' cache.
+        """
+        for block in self._facts.flow.blocks:
+            stores: list[int] = []
+            for index in filter(self._facts.semantics.__contains__, range(block.start, block.end)):
+                form = self._facts.code.instructions[index].form
+                if form.opcode == "SYNCS" and "IVALL" in form.modifiers:
+                    yield from stores
+                match self._facts.semantics[index].accesses:
+                    case [Store(access=access)] if access.space is Space.SHARED and access.size == 8:
+                        stores.append(index)
+                    case [_, *_]:
+                        stores.clear()
 
     def _ptx_opcode(self, index: int) -> str:
         return self._ptx[1][index].opcode if index in self._ptx[1] else ""

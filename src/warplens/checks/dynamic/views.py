@@ -33,7 +33,7 @@ LANE_KEY_BITS = 6
 LEAST_ALLOWANCE = 1 << 13
 _NODE_BYTES = 4 * ROW
 _SCATTER = 5063  # Near the golden section of the cache of joins, so that runs of nodes spread evenly.
-_NEEDS_NO_FENCE = AccessMode.MBARRIER.value | AGENT_MASK << AGENT_SHIFT
+_NEEDS_NO_FENCE = AccessMode.MBARRIER.value | AccessMode.MBARRIER_INIT.value | AGENT_MASK << AGENT_SHIFT
 
 
 def arrangement(*sources: int) -> int:
