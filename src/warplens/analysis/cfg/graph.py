@@ -204,12 +204,12 @@ class ControlFlowGraph:
         return [edge.node for edge in self.edges[node]]
 
     @functools.cached_property
-    def _predecessors(self) -> list[list[int]]:
+    def predecessors(self) -> list[list[int]]:
         return predecessors([self.successors(node) for node in range(len(self.blocks))])
 
     def loop_of(self, node: int) -> set[int]:
         """Return the nodes of all the cycles through a node."""
-        before = self._predecessors
+        before = self.predecessors
         return reachable(self.successors(node), self.successors) & reachable(before[node], before.__getitem__)
 
     def open_calls(self, node: int) -> tuple[int, ...]:

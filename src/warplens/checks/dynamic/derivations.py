@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.facts import Facts
-from warplens.analysis.solver import predecessors, reachable
+from warplens.analysis.solver import reachable
 from warplens.checks.dynamic.logic_shadows import LOGIC
 from warplens.checks.dynamic.slices import registers_in
 from warplens.checks.dynamic.undefined_registers import UndefinedRegisters
@@ -78,7 +78,7 @@ class Derivations:
         self._undefined = undefined
         self._select_regions = select_regions
         self._graph = facts.graph
-        self._before = predecessors([facts.graph.successors(node) for node in range(len(facts.graph.blocks))])
+        self._before = facts.graph.predecessors
         self._at_end: dict[int, _Held | None] = {}
         self._followed: dict[int, list[tuple[Write, list[Register]]]] = {}
 

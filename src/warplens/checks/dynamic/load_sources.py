@@ -13,7 +13,7 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.producers import MAX_PRODUCERS
 from warplens.analysis.facts import Facts
 from warplens.analysis.origins import Origins
-from warplens.analysis.solver import predecessors, reachable
+from warplens.analysis.solver import reachable
 from warplens.checks.dynamic.slices import registers_in
 from warplens.checks.dynamic.stack_addresses import StackAddresses, stack_addresses
 from warplens.checks.dynamic.value_flow import ValueFlow
@@ -193,11 +193,6 @@ class LoadSources:
         addresses = VariableAddresses(self._kernel, self._facts, self._facts.semantics)
         return Origins(self._facts, addresses.leaves, addresses.sources)
 
-    @functools.cached_property
-    def _predecessors(self) -> list[list[int]]:
-        graph = self._facts.graph
-        return predecessors([graph.successors(node) for node in range(len(graph.blocks))])
-
     def _latest(self, place: _Place, ends: Callable[[_Place], bool]) -> list[_Place]:
         """Return the instructions on all paths back from one, up to and with the first on each path that `ends` it."""
         blocks = self._facts.graph.blocks
@@ -208,7 +203,7 @@ class LoadSources:
                 passed.append(_Place(after.node, index))
                 if ends(passed[-1]):
                     return ()
-            return (_Place(node, blocks[node].end) for node in self._predecessors[after.node])
+            return (_Place(node, blocks[node].end) for node in self._facts.graph.predecessors[after.node])
 
         reachable([place], further_back)
         return passed
